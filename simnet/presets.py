@@ -45,7 +45,7 @@ PRESETS: dict[PresetName, dict[str, Any]] = {
         "beam_size": 1,
     },
     # The paper's decoder, advised by similar training images. See docs/similarity.md.
-    "similarity": {"from_scratch": True, "memory": "learned", **_ADVISED},
+    "similarity": {"encoder": "resnet50", "from_scratch": True, "memory": "learned", **_ADVISED},
     # The shipped model's recipe.
     "best": {
         "encoder": "siglip",

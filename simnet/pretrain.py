@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from data_tools.progress import warn
 from simnet.cli import print_json, print_table, run_command, typed_settings
+from simnet.presets import PRESETS
 from simnet.runtime import is_first_process
 from simnet.stages.configs import PretrainConfig
 from simnet.stages.resolve import resolve
@@ -15,6 +17,11 @@ _COLUMNS = {"network": "Network", "cos": "cos alone", "mean": "Mean alone"}
 
 def main(arguments: Sequence[str]) -> None:
     config = resolve(PretrainConfig, typed_settings("pretrain", PretrainConfig(), arguments))
+    if PRESETS[config.preset].get("from_scratch"):
+        warn(
+            f"finetune --preset {config.preset} trains from scratch, and needs no pretraining. "
+            f"It starts from this tower only with --init {config.out}"
+        )
     from simnet.stages.pretrain import run  # JAX takes seconds, which --help must not
 
     result = run(config)

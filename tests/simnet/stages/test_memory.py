@@ -70,6 +70,17 @@ def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_p
         assert before == after
 
 
+def test_pretraining_first_gives_the_same_model_and_says_so(
+    advised, toy, simnet, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    status, _, messages = simnet("pretrain", *toy, *TINY, "--preset", "similarity")
+    assert status == 0
+    assert "only with --init checkpoints/pretrain" in messages
+    assert simnet("finetune", *toy, *UNTRAINED, "--out", "after")[0] == 0
+    np.testing.assert_equal(read_weights(tmp_path / "after"), read_weights(advised))
+
+
 def test_a_distilled_memory_holds_no_image_and_no_caption(toy, simnet_json, tmp_path):
     result = simnet_json("finetune", *toy, *UNTRAINED, "--memory", "distilled", "--out", tmp_path)
     assert not any(
