@@ -21,7 +21,7 @@ from simnet.saved_tower import SavedTower
 from simnet.stages.ensembles import read_members, writer_for
 from simnet.stages.model_features import encoder_for
 
-_IMAGES_AT_A_TIME = 64
+_BATCHES_AT_A_TIME = 4  # of the encoder: a few seconds on a CPU, so results come steadily
 _DEFAULT = Decoding()
 
 
@@ -77,7 +77,7 @@ class Captioner:
         encoders = list(dict.fromkeys(self._encoders))
         encoded = zip(*(encode_each(encoder, images) for encoder in encoders), strict=True)
         done = 0
-        while group := list(islice(encoded, _IMAGES_AT_A_TIME)):
+        while group := list(islice(encoded, _BATCHES_AT_A_TIME * encoders[0].batch_size)):
             errors = [
                 next((e for e in image if isinstance(e, InputError)), None) for image in group
             ]

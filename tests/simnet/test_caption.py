@@ -14,9 +14,10 @@ from PIL import Image
 import simnet as package
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
+from data_tools.images import load_image
 from simnet import Captioner, Decoding, InputError
 from simnet.__main__ import COMMANDS, dispatch
-from simnet.encoders import networks, weights
+from simnet.encoders import networks, streaming, weights
 from simnet.model_files import read_weights
 from simnet.stages import resolve
 from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny, tiny_tensors
@@ -100,6 +101,13 @@ def test_the_api_takes_paths_pictures_and_arrays(model, scenes):
     assert drawn[0] == drawn[1] != drawn[2]
     with pytest.raises(InputError, match=r"nowhere\.png"):
         captioner.caption(["nowhere.png"])
+
+
+def test_the_first_caption_comes_before_most_pictures_are_read(model, scenes, monkeypatch):
+    read = []
+    monkeypatch.setattr(streaming, "load_image", lambda *how: read.append(how) or load_image(*how))
+    next(Captioner.load(model).stream([scenes[0].path] * 10_000))
+    assert 0 < len(read) <= 24
 
 
 def test_other_encoder_weights_are_refused(model, photos, refusal):
