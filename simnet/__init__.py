@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from simnet.captioner import Captioner
     from simnet.decoding.config import Decoding
     from simnet.decoding.writer import Caption
+    from simnet.stages.vqa_model import Answer, Answerer
 
-__all__ = ["Caption", "Captioner", "Decoding", "InputError", "score"]
+__all__ = ["Answer", "Answerer", "Caption", "Captioner", "Decoding", "InputError", "score"]
 
 _MODULES = {
+    "Answer": "simnet.stages.vqa_model",
+    "Answerer": "simnet.stages.vqa_model",
     "Caption": "simnet.decoding.writer",
     "Captioner": "simnet.captioner",
     "Decoding": "simnet.decoding.config",

@@ -11,7 +11,6 @@ from data_tools.errors import InputError
 from data_tools.metrics.answers import WUPS_THRESHOLDS, Wups
 from data_tools.questions import QuestionSource
 from data_tools.storage import write_json
-from simnet import runtime
 from simnet.stages.features import FeatureConfig
 from simnet.stages.vqa_configs import EvaluateConfig, UseConfig
 from simnet.stages.vqa_data import accuracies, load_images, read_questions
@@ -70,7 +69,7 @@ def run(config: EvaluateConfig) -> dict[str, Any]:
 def open_answerer(config: UseConfig) -> Answerer:
     recorded = _recorded(config.model).get("encoder_weights")
     weights = config.encoder_weights or (Path(str(recorded)) if recorded else None)
-    return Answerer.load(config.model, weights, runtime.start(config.runtime))
+    return Answerer.load(config.model, encoder_weights=weights, precision=config.runtime.precision)
 
 
 def interval(scores: Float[np.ndarray, " questions"], images: Sequence[str]) -> list[float]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from data_tools.progress import warn
 from data_tools.questions.table import QuestionTable, room_for
 from data_tools.tensor_files import check_shapes
 from data_tools.vocabulary import SPECIAL_WORDS, Vocabulary
-from simnet import model_files
+from simnet import model_files, runtime
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
 from simnet.encoders.weights import Checkpoint, read_checkpoint
 from simnet.model_files import EncoderRecord
@@ -109,14 +109,17 @@ class Answerer:
     def load(
         cls,
         folder: Path | str,
-        encoder_weights: Path | None = None,
-        precision: Precision = "float32",
+        *,
+        encoder_weights: Path | str | None = None,
+        precision: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> "Answerer":
+        settled = runtime.start(runtime.RuntimeConfig(precision))
+        local = None if encoder_weights is None else Path(encoder_weights)
         folder = Path(folder).expanduser()
         description, weights = Description.read(folder), model_files.read_weights(folder)
-        empty = jax.eval_shape(lambda: description.new_network(0, precision))
+        empty = jax.eval_shape(lambda: description.new_network(0, settled))
         check_shapes(folder / model_files.WEIGHTS_FILE, weights, weights_of(empty))
-        return cls(description, with_weights(empty, weights), encoder_weights, precision)
+        return cls(description, with_weights(empty, weights), local, settled)
 
     def ask(self, image: "Source", question: str) -> Answer:
         """`image` is a path, a Pillow image or an array."""

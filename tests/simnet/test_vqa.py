@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 from data_tools.images import load_image
+from simnet import Answerer
 from simnet.cli import run_command
 from simnet.stages import vqa_data, vqa_evaluate, vqa_model
 from simnet.stages.features import RegionFeatures
-from simnet.stages.vqa_model import Answerer
 from simnet.vqa import main
 
 SAMPLE = Path(__file__).parents[1] / "formats/vqa-1"
