@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -36,6 +37,7 @@ class Captioner:
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
         self._writer = writer_for(members, precision)
+        self._is_warm = False
 
     @classmethod
     def load(
@@ -76,8 +78,12 @@ class Captioner:
         """Yield each image's `n_best` captions in order, or the error that says why it has none."""
         encoders = list(dict.fromkeys(self._encoders))
         encoded = zip(*(encode_each(encoder, images) for encoder in encoders), strict=True)
-        done = 0
-        while group := list(islice(encoded, _BATCHES_AT_A_TIME * encoders[0].batch_size)):
+        done, size = 0, _BATCHES_AT_A_TIME * encoders[0].batch_size
+        with ThreadPoolExecutor(1) as pool:
+            if len(images) and not self._is_warm:  # the search compiles while the encoder does
+                pool.submit(self._warm_up, min(len(images), size), decoding)
+            group = list(islice(encoded, size))
+        while group:
             errors = [
                 next((e for e in image if isinstance(e, InputError)), None) for image in group
             ]
@@ -86,7 +92,7 @@ class Captioner:
             features = [np.array([image[column] for image in readable]) for column in columns]
             captions = iter(self._writer.write(features, decoding, done) if readable else ())
             yield from (error or next(captions) for error in errors)
-            done += len(readable)
+            done, group = done + len(readable), list(islice(encoded, size))
 
     def caption_features(
         self, features: Float[np.ndarray, "images width"], decoding: Decoding = _DEFAULT
@@ -104,6 +110,11 @@ class Captioner:
         return (
             self._writer.write([features] * len(self._members), decoding) if len(features) else []
         )
+
+    def _warm_up(self, count: int, decoding: Decoding) -> None:
+        widths = (member.description.encoder.width for member in self._members)
+        self._writer.write([np.ones((count, width), np.float32) for width in widths], decoding)
+        self._is_warm = True
 
     @cached_property
     def _encoders(self) -> list[Encoder]:
