@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from benchmarks.pytorch_encoders import NETWORKS, random_network
 from data_tools.images import load_image
@@ -91,6 +93,19 @@ def test_published_weights_give_the_reference_features(published, shared):
     paths = [next((shared / "data/flickr8k").glob(f"*/{name}")) for name in names]
     found = np.stack(list(encode_each(published, paths)))
     assert relative_error(found, expected.astype(np.float32)) < 1e-3  # the file holds float16
+
+
+@pytest.mark.parametrize("name", ["vgg16", "inception-v3"])
+def test_published_weights_give_timms_features(name):
+    try:
+        hf_hub_download(ENCODERS[name].repo, "model.safetensors")
+    except (HfHubHTTPError, LocalEntryNotFoundError):
+        pytest.skip(f"the hub does not serve {name}")
+    # From timm 1.0.32's own networks and normalisation, after Pillow's bicubic resize.
+    with np.load(ROOT / "tests/inputs/fox-by-timm.npz") as reference:
+        expected = reference[name]
+    (found,) = encode_each(load_encoder(name), [PHOTO])
+    assert relative_error(found, expected) < 2e-5
 
 
 def test_bfloat16_stays_close_to_float32(published):
