@@ -20,7 +20,7 @@ STARTS = {"From scratch": {}, "Adapted": {"init": shipped.NAME, "extend_vocabula
 
 
 def test_score(folder, start, seed):
-    typed = {"preset": "best", "data": folder / "scenes", "batch_size": 32, "precision": "bfloat16"}
+    typed = {"preset": "best", "data": folder / "scenes", "batch_size": 32}
     typed |= {"epochs": EPOCHS, "seed": seed, "out": folder / f"{start}-{seed}"}
     config = resolve(FinetuneConfig, typed | STARTS[start])
     finetune.run(config)

@@ -145,7 +145,7 @@ def differences(
     """A line for each setting and input in which two records differ."""
     settings = {**defaults, **earlier["settings"]}  # an older release knew fewer settings
     return [
-        f"{flag(name)}: {settings[name]} there, {value} now"
+        f"{flag(name)}: {_spelled(settings[name])} there, {_spelled(value)} now"
         for name, value in now["settings"].items()
         if name not in _INCIDENTAL and settings[name] != value
     ] + [
@@ -158,6 +158,10 @@ def differences(
 def recipe_of(config: Any) -> dict[str, Any]:
     """The settings that decide a run's result. None of them is a path."""
     return {name: value for name, value in _recorded(config).items() if name not in _INCIDENTAL}
+
+
+def _spelled(setting: object) -> object:
+    return "not given" if setting is None else setting
 
 
 def _recorded(config: Any) -> dict[str, Any]:

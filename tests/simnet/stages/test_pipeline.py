@@ -140,6 +140,8 @@ def test_another_run_never_overwrites_a_folder(pretrained, toy, refusal, tmp_pat
     folder = shutil.copytree(pretrained, tmp_path / "run")
     same = *PRETRAINING, "--out", folder
     assert "--epochs: 12 there, 13 now" in refusal("pretrain", *toy, *same, "--epochs", 13)
+    named = refusal("pretrain", *toy, *same, "--embedding-size", 5)
+    assert "--embedding-size: not given there, 5 now" in named
     other = write_toy(tmp_path, colours=("red", "green", "pink"))
     assert "the data: fingerprint" in refusal("pretrain", *other, *same)
     assert "a run of pretrain" in refusal("finetune", *toy, "--from-scratch", "--out", folder)
