@@ -33,8 +33,9 @@ from simnet.stages.resolve import resolve
 TABLE = Path(__file__).with_suffix(".csv")
 DECODERS = {
     "resnet50": {"preset": "similarity", "encoder": "resnet50"},
-    "siglip": {"preset": "similarity", "encoder": "siglip", "hidden_size": 256},
+    "siglip": {"preset": "similarity", "encoder": "siglip"},
     "best": {"preset": "best", "encoder": "siglip"},
+    "best-resnet50": {"preset": "best", "encoder": "resnet50"},
 }
 # A memory, and how the preset's search is changed. The baseline has neither.
 ADVICE = {
@@ -45,8 +46,9 @@ ADVICE = {
 }
 ROWS = {
     "resnet50": ["cos-consensus", "learned-consensus", "similarity"],
-    "siglip": ["similarity"],
-    "best": ["similarity", "distilled"],
+    "siglip": ["cos-consensus", "similarity"],
+    "best": ["cos-consensus", "similarity", "distilled"],
+    "best-resnet50": ["distilled"],
 }
 PLAIN_SEARCHES = [
     BeamConfig(size, penalty, bonus)
@@ -67,8 +69,8 @@ class Flags:
     table: Path = TABLE
 
 
-def measure(flags, decoder):
-    typed = DECODERS[decoder] | {"data": flags.data, "precision": "bfloat16"}
+def measure(flags, decoder, precision):
+    typed = DECODERS[decoder] | {"data": flags.data}
     typed["features"] = getattr(flags, typed["encoder"])
     done = {(row.arm, row.facts.seed) for row in read_rows(flags.table)}
     plain, memories = None, {}
@@ -80,10 +82,10 @@ def measure(flags, decoder):
             FinetuneConfig, typed | {"seed": seed, "out": flags.runs / decoder / f"seed-{seed}"}
         )
         result = finetune.run(config)
-        saved, corpus = SavedTower.read(config.out, CAPTIONER), load_corpus(config, "bfloat16")
+        saved, corpus = SavedTower.read(config.out, CAPTIONER), load_corpus(config, precision)
         dataset = load_dataset(config.source, need_images=not typed["features"])
         test = dataset.split("test")
-        features = features_for(saved, test, config.extraction, "bfloat16").values
+        features = features_for(saved, test, config.extraction, precision).values
         plain = plain or best_plain_search(saved, corpus)
 
         for arm in arms:
@@ -122,7 +124,7 @@ def best_plain_search(saved, corpus):
 
 def decode(saved, beam, memory, features, examples):
     about = saved.description
-    writer = Writer([saved.tower("bfloat16")], about.vocabulary, about.text, beam, memory)
+    writer = Writer([saved.tower("float32")], about.vocabulary, about.text, beam, memory)
     writer.write([features[: 384 // beam.beam_size]], Decoding())  # compiles
     start = time.process_time()
     captions = [best for (best,) in writer.write([features], Decoding())]
@@ -152,9 +154,9 @@ def print_table(rows):
 
 
 def main(flags):
-    runtime.start(runtime.RuntimeConfig())
+    precision = runtime.start(runtime.RuntimeConfig())
     for decoder in flags.decoders:
-        measure(flags, decoder)
+        measure(flags, decoder, precision)
     print_table(read_rows(flags.table))
 
 
