@@ -144,9 +144,8 @@ def print_table(rows):
         cells = [f"{each.scores.mean():.1f} ± {each.scores.std(ddof=1):.1f}" for each in runs]
         for other, name in [*(("baseline", name) for name in scores), ("cos-consensus", "CIDEr")]:
             base = runs_of(rows, replace(arm, variant=other), name)
-            cells.append(
-                spell_gap(gap([runs_of(rows, arm, name)], [base])) if base.scores.size else ""
-            )
+            compares = base.scores.size and other != arm.variant
+            cells.append(spell_gap(gap([runs_of(rows, arm, name)], [base])) if compares else "")
         own = [vars(row.facts) for row in rows if row.arm == arm]
         cells += [f"{sum(each[name] for each in own) / len(own):.1f}" for name in facts]
         table.append([arm.layers, arm.variant, *cells])

@@ -57,9 +57,11 @@ def gap(first: Sequence[Runs], second: Sequence[Runs]) -> Gap:
     variance = images[0] + max(excess, 0)
     if variance == 0:
         return Gap(value, value, value)
-    # Satterthwaite's rule.
+    # Satterthwaite's rule. A sum of parts has at least the freedom of its least free one, but
+    # what was subtracted above can take the formula to nearly 0.
     parts = [images, *seeds] if excess > 0 else [images]
     freedom = variance**2 / sum(part**2 / count for part, count in parts)
+    freedom = max(freedom, min(count for _, count in parts))
     margin = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return Gap(value, value - margin, value + margin)
 

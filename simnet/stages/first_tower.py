@@ -106,7 +106,7 @@ def _vocabulary(corpus: Corpus, init: SavedTower, extend: bool) -> Vocabulary:
     theirs, ours = init.description.vocabulary, corpus.vocabulary
     new = [word for word in ours.words[len(SPECIAL_WORDS) :] if word not in theirs]
     if extend:
-        say(f"{len(new):,} words join the {len(theirs) - len(SPECIAL_WORDS):,} of {init.folder}")
+        say(f"{init.folder} has {len(theirs) - len(SPECIAL_WORDS):,} words, and gains {len(new):,}")
         return Vocabulary((*theirs.words, *new))
     if new:
         raise InputError(

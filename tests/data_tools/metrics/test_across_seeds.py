@@ -62,3 +62,14 @@ def test_a_groups_value_of_a_mean_score_is_that_groups_mean():
     )
     each = np.array([row["CIDEr"] for row in scores.per_image().values()])
     assert scores.by_group(3)["CIDEr"] == pytest.approx(each.reshape(2, 3).mean(axis=0))
+
+
+def test_a_recipe_beside_itself_gets_an_interval_no_wider_than_its_seeds_give():
+    from scipy.stats import t
+
+    generator = np.random.default_rng(0)
+    for _ in range(200):
+        runs = made_up(generator, 50, 0, by_seed=0.3, by_image=1)
+        widest = t.ppf(0.975, 2) * runs.scores.std(ddof=1) * math.sqrt(2 / 3)
+        found = gap([runs], [runs])
+        assert -widest <= found.low <= 0 <= found.high <= widest
