@@ -10,7 +10,7 @@ from data_tools.batching import capacity
 from data_tools.caption_table import CaptionTable
 from data_tools.errors import InputError
 from data_tools.neighbours.memory import remember
-from data_tools.progress import say
+from data_tools.progress import say, warn
 from simnet import runtime
 from simnet.decoding.config import BeamConfig
 from simnet.decoding.writer import Writer
@@ -61,6 +61,12 @@ def run(config: FinetuneConfig) -> dict[str, Any]:
             result = validate_captions(
                 writer_for([saved], precision), features, corpus, config.text
             )
+            if config.memory != "none" and result["CIDEr"] < history.best["CIDEr"]:
+                warn(
+                    f"validation CIDEr is {100 * result['CIDEr']:.1f} with the memory, and "
+                    f"{100 * history.best['CIDEr']:.1f} with a plain search. A memory of few "
+                    "images can mislead: try decoding with --guidance 0 --consensus 0."
+                )
         weights = weights_of(task.model.tower, nnx.Param).values()
         return folder.finish(
             {

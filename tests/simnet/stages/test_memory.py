@@ -92,6 +92,15 @@ def test_a_distilled_memory_holds_no_image_and_no_caption(toy, simnet_json, tmp_
     )
 
 
+def test_only_a_memory_that_misleads_gets_a_warning(toy, finetuned, simnet, tmp_path):
+    everyones_advice = ("--memory", "cos", "--neighbours", 72, "--guidance", 1000)
+    start = ("--init", finetuned, "--epochs", 1, "--learning-rate", 0)
+    assert (
+        "can mislead" in simnet("finetune", *start, *everyones_advice, "--out", tmp_path / "a")[2]
+    )
+    assert "can mislead" not in simnet("finetune", *toy, *UNTRAINED, "--out", tmp_path / "b")[2]
+
+
 def test_a_model_without_a_memory_says_so(toy, refusal):
     model = Path(__file__).parents[2] / "formats/captioner-1"
     assert "--preset similarity" in refusal("evaluate", "--model", model, *toy, "--neighbours", 5)
