@@ -16,7 +16,7 @@ from data_tools.errors import InputError
 from simnet import runtime, shipped
 from simnet.decoding.config import Decoding
 from simnet.decoding.writer import Caption
-from simnet.encoders.loading import Encoder
+from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.streaming import Source, encode_each
 from simnet.saved_tower import SavedTower
 from simnet.stages.ensembles import read_members, writer_for
@@ -76,12 +76,12 @@ class Captioner:
         self, images: Sequence[Source], decoding: Decoding = _DEFAULT
     ) -> Iterator[list[Caption] | InputError]:
         """Yield each image's `n_best` captions in order, or the error that says why it has none."""
-        encoders = list(dict.fromkeys(self._encoders))
-        encoded = zip(*(encode_each(encoder, images) for encoder in encoders), strict=True)
-        done, size = 0, _BATCHES_AT_A_TIME * encoders[0].batch_size
+        done, size = 0, _BATCHES_AT_A_TIME * full_batch_size()
         with ThreadPoolExecutor(1) as pool:
-            if len(images) and not self._is_warm:  # the search compiles while the encoder does
+            if len(images) and not self._is_warm:  # the search compiles while the encoder loads
                 pool.submit(self._warm_up, min(len(images), size), decoding)
+            encoders = list(dict.fromkeys(self._encoders))
+            encoded = zip(*(encode_each(encoder, images) for encoder in encoders), strict=True)
             group = list(islice(encoded, size))
         while group:
             errors = [

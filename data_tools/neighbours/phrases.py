@@ -4,6 +4,7 @@ The product of two such vectors is CIDEr between their captions, without its cli
 penalty on length. Being linear, it can be averaged over images before any caption is written.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,12 +58,15 @@ class Phrases:
     def __init__(self, listed: PhraseList, images: int, vocabulary: Vocabulary) -> None:
         self.listed, self._vocabulary = listed, list(vocabulary.words)
         self._rarity = np.append(listed.rarity, np.log(images))  # the last is for all others
-        spelled = (
-            " ".join(vocabulary.words[n] for n in row if n >= 0) for row in listed.words.tolist()
-        )
-        phrase_keys = keys.word_keys(list(spelled))
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        """The phrases' keys in order, and their columns. Made late, since hashing may compile."""
+        rows = self.listed.words.tolist()
+        spelled = [" ".join(self._vocabulary[n] for n in row if n >= 0) for row in rows]
+        phrase_keys = keys.word_keys(spelled)
         order = np.argsort(phrase_keys)
-        self._keys, self._columns = phrase_keys[order], np.append(order, -1)
+        return phrase_keys[order], np.append(order, -1)
 
     def of_images(self, captions: Captions) -> sparse.csr_array:
         """The mean over each image's captions."""
@@ -91,12 +95,13 @@ class Phrases:
     ) -> sparse.coo_array:
         """Captions by phrases. Each order has unit length, before unlisted phrases are left out."""
         count, parts = len(starts) - 1, []
+        sorted_keys, column_of = self._index
         for bags in Corpus(self._vocabulary, words, starts).bags:
             owners = np.repeat(np.arange(count), np.diff(bags.starts))
-            columns = self._columns[keys.find(self._keys, bags.keys)][bags.ngrams]
+            columns = column_of[keys.find(sorted_keys, bags.keys)][bags.ngrams]
             weights = bags.counts * self._rarity[columns]
             weights /= np.sqrt(np.bincount(owners, weights**2, count)).clip(1e-9)[owners]
             weights /= bags.counts if once else 1
             parts.append([each[columns >= 0] for each in (weights, owners, columns)])
         weights, owners, columns = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.coo_array((weights, (owners, columns)), (count, len(self._keys)))
+        return sparse.coo_array((weights, (owners, columns)), (count, len(sorted_keys)))

@@ -35,7 +35,7 @@ class Encoder:
         tuned = with_winograd(network) if on_cpu and precision == "float32" else network
         self._graph, state = nnx.split(tuned)
         self._state = jax.device_put(state, replicated(self._mesh))
-        self.batch_size = self._mesh.size * (_IMAGES_PER_CPU if on_cpu else _IMAGES_PER_ACCELERATOR)
+        self.batch_size = full_batch_size()
 
     def encode(self, pixels: UInt8[np.ndarray, "n size size 3"]) -> Float32[np.ndarray, "n width"]:
         return self.run(pixels, self.batch_size_for(len(pixels)), regions=False)
@@ -68,6 +68,11 @@ class Encoder:
             encoded = forward(self._state, batch)
             features[start : start + batch_size] = np.asarray(encoded)[: len(real)]
         return features
+
+
+def full_batch_size() -> int:
+    on_cpu = jax.default_backend() == "cpu"
+    return local_mesh().size * (_IMAGES_PER_CPU if on_cpu else _IMAGES_PER_ACCELERATOR)
 
 
 def load_encoder(
