@@ -59,5 +59,5 @@ bench *flags:
 # The tests and benchmarks that need a GPU, on made-up data
 gpu:
     "{{ bin }}/python" -c "import jax, torch; print(jax.devices('gpu')[0].device_kind, torch.cuda.get_device_name())"
-    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" tests/simnet/models/test_tower.py tests/simnet/training/test_devices.py -k "pytorchs or bands or accelerators or bfloat16"
+    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" tests/simnet/models/test_decoder.py tests/simnet/training/test_devices.py -k "pytorchs or bands or accelerators or bfloat16"
     "{{ bin }}/python" -m benchmarks.training

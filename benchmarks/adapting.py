@@ -8,15 +8,14 @@ import tempfile
 from pathlib import Path
 
 from data_tools.datasets.scenes import write_scenes
-from simnet import shipped
+from simnet.config.commands import EvaluateConfig, FinetuneConfig
 from simnet.reports.comparison import markdown
+from simnet.saved.models import SHIPPED
+from simnet.saved.resolve import resolve
 from simnet.stages import evaluate_model, finetune
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.evaluate_config import EvaluateConfig
-from simnet.stages.resolve import resolve
 
 SCENES, SEEDS, EPOCHS = 250, 3, 3  # 200 of the scenes are for training
-STARTS = {"From scratch": {}, "Adapted": {"init": shipped.NAME, "extend_vocabulary": True}}
+STARTS = {"From scratch": {}, "Adapted": {"init": SHIPPED, "extend_vocabulary": True}}
 
 
 def test_score(folder, start, seed):

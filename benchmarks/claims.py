@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from data_tools.metrics.across_seeds import gap
-from data_tools.run_table import Arm, read_rows, runs_of
+from data_tools.metrics.run_table import Arm, read_rows, runs_of
 from simnet.reports.comparison import markdown, spell_gap
 
 LAYOUTS = ("ST", "2ST", "3ST", "ST+CH", "ST+MO")

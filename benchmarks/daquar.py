@@ -13,10 +13,10 @@ from typing import Any
 
 import tyro
 
-from simnet.encoders.catalog import EncoderName
-from simnet.settings import with_settings
-from simnet.stages import vqa_evaluate, vqa_train
-from simnet.stages.vqa_configs import EvaluateConfig, TrainConfig
+from simnet.config.settings import with_settings
+from simnet.vqa import evaluate as vqa_evaluate
+from simnet.vqa import train as vqa_train
+from simnet.vqa.config import VqaEvaluateConfig, VqaTrainConfig
 
 MODELS: dict[str, dict[str, Any]] = {
     "cnn-blind": {"question_model": "cnn", "blind": True},
@@ -32,7 +32,7 @@ TEST_SCORES = ("accuracy", "WUPS_0.9", "WUPS_0.0")
 @dataclass(frozen=True)
 class Config:
     data: Path = Path("../shared/data/daquar")
-    encoder: EncoderName = "siglip"
+    encoder: str = "siglip"
     seeds: int = 3
     """Two or more."""
     runs: Path = Path("checkpoints/daquar")
@@ -42,8 +42,8 @@ class Config:
 def measure(config: Config, model: str, seed: int) -> dict[str, Any]:
     out = config.runs / f"{model}-seed-{seed}"
     settings = {"data": config.data, "encoder": config.encoder, "seed": seed, "out": out}
-    trained = vqa_train.run(with_settings(TrainConfig(), settings | MODELS[model]))
-    tested = vqa_evaluate.run(EvaluateConfig(model=out, wups=True))
+    trained = vqa_train.run(with_settings(VqaTrainConfig(), settings | MODELS[model]))
+    tested = vqa_evaluate.run(VqaEvaluateConfig(model=out, wups=True))
     scores = {"val_accuracy": trained["accuracy"]} | {name: tested[name] for name in TEST_SCORES}
     row = {"model": model, "encoder": config.encoder, "seed": seed, "epoch": trained["best_epoch"]}
     return row | {name: round(100 * value, 2) for name, value in scores.items()}

@@ -26,8 +26,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measures import apart, matrix_rate, peak_gigabytes
 from benchmarks.pytorch_encoders import random_network
-from data_tools.images import load_image
-from simnet.encoders.catalog import ENCODERS, EncoderName, EncoderSpec
+from data_tools.io.images import load_image
+from simnet.encoders.catalog import ENCODERS, EncoderSpec
 from simnet.encoders.loading import Encoder
 from simnet.encoders.networks import build_network
 from simnet.encoders.streaming import encode_each
@@ -39,7 +39,7 @@ Rows = Float32[np.ndarray, "images width"]
 
 @dataclass(frozen=True)
 class Config:
-    encoders: tuple[EncoderName, ...] = tuple(ENCODERS)
+    encoders: tuple[str, ...] = tuple(ENCODERS)
     precision: Precision = "float32"
     images: int | None = None
     """In each turn. None: 8 on a CPU, and 1,024 on a GPU."""
@@ -93,7 +93,7 @@ def describe(values: Sequence[float], digits: int) -> str:
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def our_encoder(name: EncoderName, weights: Path, precision: Precision) -> Encoder:
+def our_encoder(name: str, weights: Path, precision: Precision) -> Encoder:
     checkpoint = Checkpoint(ENCODERS[name], weights, load_file(weights), "random")
     return Encoder(build_network(checkpoint), "random", precision)
 
@@ -103,18 +103,18 @@ def prepare(peer: nn.Module, precision: Precision, device: str) -> nn.Module:
     return peer.to(device, getattr(torch, precision), memory_format=torch.channels_last)
 
 
-def our_peak(name: EncoderName, weights: Path, paths: Sequence[Path], config: Config) -> float:
+def our_peak(name: str, weights: Path, paths: Sequence[Path], config: Config) -> float:
     list(encode_each(our_encoder(name, weights, config.precision), paths))
     return peak_gigabytes()
 
 
-def their_peak(name: EncoderName, paths: Sequence[Path], config: Config, device: str) -> float:
+def their_peak(name: str, paths: Sequence[Path], config: Config, device: str) -> float:
     peer = prepare(random_network(name), config.precision, device)
     pytorch_features(peer, ENCODERS[name], paths, len(paths))
     return peak_gigabytes()
 
 
-def compare(name: EncoderName, paths: Sequence[Path], config: Config, device: str) -> None:
+def compare(name: str, paths: Sequence[Path], config: Config, device: str) -> None:
     spec, peer = ENCODERS[name], random_network(name)
     state, weights = peer.state_dict(), paths[0].with_name("weights.safetensors")
     save_file({key: state[key].numpy() for key in state if state[key].is_floating_point()}, weights)

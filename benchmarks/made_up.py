@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_tools.feature_store import Features, write_features
+from data_tools.features.files import Features, write_features
 
 _TOPICS = 200
 

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from data_tools.vocabulary import END, NO_WORD, START, UNKNOWN
+from data_tools.text.vocabulary import END, NO_WORD, START, UNKNOWN
 
 
 class Tower(nn.Module):
-    """Stacked recurrent layers, with the image as the first input."""
+    """RecurrentLayer recurrent layers, with the image as the first input."""
 
     def __init__(self, features, vocabulary, width, depth, dropout=0.5, cell=nn.LSTM):
         super().__init__()
@@ -73,7 +73,7 @@ class SimilarityNetwork(nn.Module):
 
     def read(self, features, targets):
         real = (targets != NO_WORD).float()
-        return (self.tower(features, targets) * (real / real.sum(0))[:, :, None]).sum(0)
+        return (self.decoder(features, targets) * (real / real.sum(0))[:, :, None]).sum(0)
 
     def loss(self, features, targets, other_features, other_targets, cos, psi):
         readings = self.read(features, targets), self.read(other_features, other_targets)

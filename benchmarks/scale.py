@@ -15,11 +15,11 @@ import tyro
 
 from benchmarks.made_up import write_made_up
 from benchmarks.measures import apart, peak_gigabytes
-from data_tools.quadruples import load_quadruples
+from data_tools.quadruples.building import load_quadruples
 from simnet.cli import print_table
-from simnet.stages.configs import PretrainConfig
-from simnet.stages.corpus import load_corpus
-from simnet.stages.resolve import resolve
+from simnet.config.commands import PretrainConfig
+from simnet.saved.resolve import resolve
+from simnet.stages.training_data import load_training_data
 
 COCO_TRAINING, COCO_HELD_OUT, COCO_WORDS = 113_287, 10_000, 9_566
 
@@ -35,19 +35,19 @@ class Flags:
 
 def stages(typed: dict, steps: int) -> Iterator[str]:
     config = resolve(PretrainConfig, typed)
-    corpus = load_corpus(config, "float32")
+    corpus = load_training_data(config, "float32")
     yield "reading"
     names = [example.name for example in corpus.examples]
     inputs = names, corpus.features, corpus.tokens, corpus.training
     quadruples = load_quadruples(*inputs, config.quadruples)
     yield f"clusters and {(~quadruples.is_validation).sum():,} quadruples"
     if steps:
-        from simnet.decoding.config import BeamConfig
-        from simnet.stages.first_tower import plan_tower
+        from simnet.config.decoding import SearchConfig
+        from simnet.stages.decoder_init import plan_decoder
         from simnet.stages.pretrain import build_task
         from simnet.training.trainer import Trainer
 
-        first = plan_tower(config, corpus, BeamConfig())
+        first = plan_decoder(config, corpus, SearchConfig())
         trainer = Trainer(build_task(config, corpus, first, quadruples, "float32"), config.training)
         states = trainer.finish_epoch(trainer.first_state())
         yield f"{next(int(s.step) for s in states if s.step >= steps)} steps of pretraining"

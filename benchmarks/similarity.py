@@ -8,27 +8,29 @@ Finished runs and rows are reused. Each run's scores go to similarity.csv.
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import tyro
 
 from data_tools.datasets import load_dataset
+from data_tools.io.progress import say
 from data_tools.metrics import score
 from data_tools.metrics.across_seeds import gap
-from data_tools.neighbours.memory import Memory, remember
-from data_tools.progress import say
-from data_tools.run_table import Arm, Facts, Row, add_row, read_rows, runs_of
+from data_tools.metrics.run_table import Arm, Facts, Row, add_row, read_rows, runs_of
 from simnet import runtime
-from simnet.decoding.config import BeamConfig, Decoding
-from simnet.decoding.writer import Writer
+from simnet.config.commands import FinetuneConfig
+from simnet.config.decoding import Decoding, SearchConfig
+from simnet.decoding.generator import CaptionGenerator
 from simnet.reports.comparison import markdown, spell_gap
-from simnet.saved_tower import CAPTIONER, SavedTower
+from simnet.saved.decoders import CAPTIONER, SavedDecoder
+from simnet.saved.features import features_for
+from simnet.saved.resolve import resolve
+from simnet.similarity.guidance import guide
+from simnet.similarity.index import NeighbourIndex, build_index
 from simnet.stages import finetune
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.corpus import load_corpus
 from simnet.stages.evaluate_model import variety
-from simnet.stages.model_features import features_for
-from simnet.stages.resolve import resolve
+from simnet.stages.training_data import load_training_data
 
 TABLE = Path(__file__).with_suffix(".csv")
 DECODERS = {
@@ -51,7 +53,7 @@ ROWS = {
     "best-resnet50": ["distilled"],
 }
 PLAIN_SEARCHES = [
-    BeamConfig(size, penalty, bonus)
+    SearchConfig(size, penalty, bonus)
     for size in (3, 5, 20)
     for penalty, bonus in ((0.7, 0.0), (0.0, 0.4), (0.0, 0.8))
 ]
@@ -82,7 +84,10 @@ def measure(flags, decoder, precision):
             FinetuneConfig, typed | {"seed": seed, "out": flags.runs / decoder / f"seed-{seed}"}
         )
         result = finetune.run(config)
-        saved, corpus = SavedTower.read(config.out, CAPTIONER), load_corpus(config, precision)
+        saved, corpus = (
+            SavedDecoder.read(config.out, CAPTIONER),
+            load_training_data(config, precision),
+        )
         dataset = load_dataset(config.source, need_images=not typed["features"])
         test = dataset.split("test")
         features = features_for(saved, test, config.extraction, precision).values
@@ -92,10 +97,11 @@ def measure(flags, decoder, precision):
             kind, changes = ADVICE.get(arm.variant, (None, {}))
             if kind and kind not in memories:
                 training = corpus.features[: corpus.training], corpus.tokens[: corpus.training]
-                memories[kind] = Memory(
-                    remember(*training, corpus.vocabulary, kind), corpus.vocabulary
+                index = NeighbourIndex(
+                    build_index(*training, corpus.vocabulary, kind), corpus.vocabulary
                 )
-            beam = replace(config.beam, **changes) if kind else plain
+                memories[kind] = partial(guide, index)
+            beam = replace(config.search, **changes) if kind else plain
             captions, scores, seconds = decode(saved, beam, memories.get(kind), features, test)
             traits = variety(captions, dataset.split("train"), "word")
             shares = (100 * traits[name] for name in ("distinct_share", "novel_share"))
@@ -124,10 +130,12 @@ def best_plain_search(saved, corpus):
 
 def decode(saved, beam, memory, features, examples):
     about = saved.description
-    writer = Writer([saved.tower("float32")], about.vocabulary, about.text, beam, memory)
-    writer.write([features[: 384 // beam.beam_size]], Decoding())  # compiles
+    generator = CaptionGenerator(
+        [saved.decoder("float32").for_search()], about.vocabulary, about.text, beam, memory
+    )
+    generator.generate([features[: 384 // beam.beam_size]], Decoding())  # compiles
     start = time.process_time()
-    captions = [best for (best,) in writer.write([features], Decoding())]
+    captions = [best for (best,) in generator.generate([features], Decoding())]
     seconds = time.process_time() - start
     texts = {each.id: caption.text for each, caption in zip(examples, captions, strict=True)}
     return captions, score(texts, {each.id: each.captions for each in examples}), seconds

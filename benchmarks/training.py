@@ -19,16 +19,17 @@ import tyro
 
 from benchmarks.made_up import write_made_up
 from benchmarks.measures import matrix_rate, peak_gigabytes
-from data_tools.caption_table import CaptionTable
-from data_tools.progress import say
-from data_tools.tokenizer import detokenize
+from data_tools.io.progress import say
+from data_tools.text.tokenizer import detokenize
+from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.cli import print_table
-from simnet.saved_tower import CAPTIONER, SavedTower
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.corpus import load_corpus
-from simnet.stages.first_tower import plan_tower
-from simnet.stages.resolve import resolve
+from simnet.config.commands import FinetuneConfig
+from simnet.saved.decoders import CAPTIONER, SavedDecoder
+from simnet.saved.resolve import resolve
+from simnet.similarity.pairs import Pairs, pair_batches, similarity_loss
+from simnet.stages.decoder_init import plan_decoder
+from simnet.stages.training_data import load_training_data
 
 TURNS, BATCH, PAIRS, BEAM = 5, 128, 10_240, 3
 Work = Literal["ST", "2ST", "pretrain", "beam"]
@@ -54,8 +55,8 @@ class Setting:
         typed |= {"from_scratch": True, "layers": "2ST" if work == "2ST" else "ST", "epochs": 1}
         self.work, self.model = work, flags.model or folder / "ST"
         self.config = resolve(FinetuneConfig, typed | {"out": folder / work})
-        self.corpus = corpus = load_corpus(self.config, "float32")
-        self.first = plan_tower(self.config, corpus, self.config.beam)
+        self.corpus = corpus = load_training_data(self.config, "float32")
+        self.first = plan_decoder(self.config, corpus, self.config.search)
         captions = corpus.tokens[: corpus.training]
         self.table = CaptionTable.build(captions, corpus.vocabulary, self.config.text)
         # Speed doesn't depend on which images are paired, or on their ψ.
@@ -85,15 +86,14 @@ def ours(setting):
     import jax
     from flax import nnx
 
-    from simnet.decoding.config import Decoding
-    from simnet.models.config import HeadConfig
-    from simnet.models.similarity import SimilarityNetwork
-    from simnet.stages.ensembles import writer_for
+    from simnet.config.decoding import Decoding
+    from simnet.config.model import HeadConfig
+    from simnet.saved.decoders import generator_for
+    from simnet.saved.runs import RunFolder
+    from simnet.similarity.network import SimilarityNetwork
     from simnet.stages.finetune import build_task
-    from simnet.training import loop, similarity
-    from simnet.training.run_folder import RunFolder
-    from simnet.training.task import Task
-    from simnet.training.trainer import Trainer
+    from simnet.training import loop
+    from simnet.training.trainer import Task, Trainer
 
     jax.config.update("jax_enable_compilation_cache", False)
     config, corpus = setting.config, setting.corpus
@@ -101,26 +101,26 @@ def ours(setting):
     yield precision
     if setting.work == "beam":
         saved, features = (
-            SavedTower.read(setting.model, CAPTIONER),
+            SavedDecoder.read(setting.model, CAPTIONER),
             corpus.features[corpus.training :],
         )
         decoding = Decoding(BEAM, length_penalty=0.0, word_bonus=0.0, guidance=0, consensus=0)
         for _ in range(1 + TURNS):
-            captions = writer_for([saved], precision).write([features], decoding)
+            captions = generator_for([saved], precision).generate([features], decoding)
             yield len(captions)
         yield [best.text for (best,) in captions]
         return
 
-    folder = RunFolder(config.out, True, {})
+    folder = RunFolder(config.out, True)
     task = build_task(config, corpus, setting.first, None, precision)
     items = len(setting.table.targets)
     if setting.work == "pretrain":
-        pairs, items = similarity.Pairs(setting.pairs, setting.cos, setting.psi), PAIRS
+        pairs, items = Pairs(setting.pairs, setting.cos, setting.psi), PAIRS
         network = SimilarityNetwork(
             task.model.tower, HeadConfig(), pairs.cos, pairs.psi, nnx.Rngs(0)
         )
-        batches = partial(similarity.deal_pairs, pairs, setting.table, BATCH)
-        loss = partial(similarity.similarity_loss, config.regularisation)
+        batches = partial(pair_batches, pairs, setting.table, BATCH)
+        loss = partial(similarity_loss, config.regularisation)
         task = Task(network, task.images, batches, loss, None, None, task.layout)
     trainer = Trainer(task, config.training)
     for state in trainer.finish_epoch(trainer.first_state()):
@@ -138,7 +138,7 @@ def ours(setting):
     for _ in range(2):  # the first time compiles
         start = time.perf_counter()
         task.validate(model := trainer.model(state))
-        task.keep(model)
+        task.save_best(model)
         loop.save_state(folder, state, loop.History())
     yield time.perf_counter() - start
 
@@ -157,7 +157,7 @@ def pytorch(setting, precision):
     model = peer.Tower(*sizes, len(config.model.layout)).to(device)
     yield
     if setting.work == "beam":
-        model.load(SavedTower.read(setting.model, CAPTIONER).part("tower")).eval()
+        model.load(SavedDecoder.read(setting.model, CAPTIONER).part("tower")).eval()
         for _ in range(1 + TURNS):
             with autocast:
                 batches = features[corpus.training :].split(250 if device.type == "cpu" else 1000)

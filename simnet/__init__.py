@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from data_tools.errors import InputError
     from data_tools.metrics import score
     from simnet.captioner import Captioner
-    from simnet.decoding.config import Decoding
-    from simnet.decoding.writer import Caption
-    from simnet.stages.vqa_model import Answer, Answerer
+    from simnet.config.decoding import Decoding
+    from simnet.decoding.generator import Caption
+    from simnet.vqa.answerer import Answer, Answerer
 
 __all__ = ["Answer", "Answerer", "Caption", "Captioner", "Decoding", "InputError", "score"]
 
 _MODULES = {
-    "Answer": "simnet.stages.vqa_model",
-    "Answerer": "simnet.stages.vqa_model",
-    "Caption": "simnet.decoding.writer",
+    "Answer": "simnet.vqa.answerer",
+    "Answerer": "simnet.vqa.answerer",
+    "Caption": "simnet.decoding.generator",
     "Captioner": "simnet.captioner",
-    "Decoding": "simnet.decoding.config",
+    "Decoding": "simnet.config.decoding",
     "InputError": "data_tools.errors",
     "score": "data_tools.metrics",
 }

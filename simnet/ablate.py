@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from data_tools.errors import InputError
-from data_tools.progress import say
+from data_tools.io.progress import say
 from simnet.cli import print_json, print_table, run_command, typed_settings
-from simnet.settings import flag, settings_of
-from simnet.stages.ablation.config import AblateFlags, Grid
+from simnet.config.ablation import AblateConfig, Grid
+from simnet.config.settings import flag, settings_of
 
-_DEFAULTS = AblateFlags()
+_DEFAULTS = AblateConfig()
 # Runs are compared on the same images, and the grid has flags of its own for the rest.
 _FIXED = {"data", "split_seed", "seed", "out", "json", "init", "from_scratch", *vars(Grid())}
 _SWITCH = {"true": True, "on": True, "false": False, "off": False}
@@ -22,24 +22,24 @@ def main(arguments: Sequence[str]) -> None:
     out, as_json = typed.pop("out", _DEFAULTS.out), typed.pop("json", False)
     # These take seconds, which --help must not.
     from data_tools.metrics import METRICS
-    from data_tools.run_table import read_rows
-    from simnet.reports import comparison, comparison_plot
-    from simnet.stages.ablation import plan, runner
+    from data_tools.metrics.run_table import read_rows
+    from simnet.reports import comparison
+    from simnet.stages import ablate, ablation_plan
 
-    runs = plan.plan_runs(grid, typed, _varied(grid.vary), out)
+    runs = ablation_plan.plan_runs(grid, typed, _varied(grid.vary), out)
     arms = {str(run.arm).lower(): run.arm for run in runs}
     baseline = arms.get(" ".join((grid.baseline or str(runs[0].arm)).lower().split()))
     if baseline is None:
         names = ", ".join(repr(str(arm)) for arm in arms.values())
         raise InputError(f"--baseline must be one of {names}.")
-    failed = runner.carry_out(runs, grid, typed, out)
+    failed = ablate.run_ablation(runs, grid, typed, out)
 
     planned = {(run.arm, run.seed) for run in runs}
-    rows = [r for r in read_rows(out / runner.RUNS_FILE) if (r.arm, r.facts.seed) in planned]
+    rows = [r for r in read_rows(out / ablate.RUNS_FILE) if (r.arm, r.facts.seed) in planned]
     summaries = [] if grid.dry_run else comparison.summarise(rows, list(arms.values()), baseline)
     if summaries:
         comparison.write_tables(out, summaries)
-        comparison_plot.write_plot(out / "plot.png", summaries)
+        comparison.write_plot(out / "plot.png", summaries)
         say(f"\n{len(rows)} of {len(runs)} runs are in the tables and the plot in {out}")
     if as_json:
         records = [each.as_record() for each in summaries]

@@ -3,49 +3,28 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import tyro
+from typing import Any
 
 from data_tools.errors import InputError
-from data_tools.images import find_images
-from data_tools.progress import say
-from data_tools.spreadsheets import write_row
-from simnet import shipped
+from data_tools.io.images import find_images
+from data_tools.io.progress import say
+from data_tools.io.text_files import write_row
 from simnet.cli import parse, run_command
-from simnet.decoding.config import Decoding
-from simnet.runtime import RuntimeConfig
-from simnet.stages.resolve import recorded_data
+from simnet.config.commands import CaptionConfig
+from simnet.saved.models import SHIPPED
+from simnet.saved.resolve import recorded_data
 
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class CaptionFlags:
-    """Caption photographs with the shipped model, or with one that finetune wrote."""
-
-    paths: tyro.conf.Positional[tuple[Path, ...]] = ()
-    """Image files, and folders of them."""
-    model: Annotated[tuple[Path, ...], tyro.conf.UseAppendAction] = ()
-    """The model's folder. Repeat the flag for an ensemble. None: the shipped model."""
-    encoder_weights: Path | None = None
-    """The encoder's weights, if the model was trained with a local file that has moved."""
-    format: Literal["text", "json", "csv", "coco"] = "text"
-    """coco is a results file for evaluate."""
-    json: bool = False
-    """The same as --format json."""
-    decoding: Decoding = field(default_factory=Decoding)
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
-
-
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("caption", CaptionFlags(), arguments)
+    flags = parse("caption", CaptionConfig(), arguments)
     if not flags.paths:
         raise InputError("Name the photographs, or their folder.")
     images = find_images(flags.paths)
-    models = flags.model or (shipped.NAME,)
+    models = flags.model or (SHIPPED,)
     weights = recorded_data(models[0], None).get("encoder_weights")
     from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
 

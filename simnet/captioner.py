@@ -13,14 +13,14 @@ from jaxtyping import Float
 from PIL import Image
 
 from data_tools.errors import InputError
-from simnet import runtime, shipped
-from simnet.decoding.config import Decoding
-from simnet.decoding.writer import Caption
+from simnet import runtime
+from simnet.config.decoding import Decoding
+from simnet.decoding.generator import Caption
 from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.streaming import Source, encode_each
-from simnet.saved_tower import SavedTower
-from simnet.stages.ensembles import read_members, writer_for
-from simnet.stages.model_features import encoder_for
+from simnet.saved.decoders import SavedDecoder, generator_for, read_members
+from simnet.saved.features import checkpoint_for
+from simnet.saved.models import SHIPPED
 
 _BATCHES_AT_A_TIME = 4  # of the encoder: a few seconds on a CPU, so results come steadily
 _DEFAULT = Decoding()
@@ -31,18 +31,18 @@ class Captioner:
 
     def __init__(
         self,
-        members: Sequence[SavedTower],
+        members: Sequence[SavedDecoder],
         encoder_weights: Path | None,
         precision: runtime.Precision,
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
-        self._writer = writer_for(members, precision)
+        self._generator = generator_for(members, precision)
         self._is_warm = False
 
     @classmethod
     def load(
         cls,
-        folder: Path | str = shipped.NAME,
+        folder: Path | str = SHIPPED,
         *more_folders: Path | str,
         encoder_weights: Path | str | None = None,
         precision: Literal["auto", "float32", "bfloat16"] = "auto",
@@ -90,7 +90,7 @@ class Captioner:
             readable = [image for image, error in zip(group, errors, strict=True) if not error]
             columns = [encoders.index(encoder) for encoder in self._encoders]
             features = [np.array([image[column] for image in readable]) for column in columns]
-            captions = iter(self._writer.write(features, decoding, done) if readable else ())
+            captions = iter(self._generator.generate(features, decoding, done) if readable else ())
             yield from (error or next(captions) for error in errors)
             done, group = done + len(readable), list(islice(encoded, size))
 
@@ -108,12 +108,16 @@ class Captioner:
         if not np.isfinite(features).all():
             raise InputError("The features hold NaN or infinity.")
         return (
-            self._writer.write([features] * len(self._members), decoding) if len(features) else []
+            self._generator.generate([features] * len(self._members), decoding)
+            if len(features)
+            else []
         )
 
     def _warm_up(self, count: int, decoding: Decoding) -> None:
         widths = (member.description.encoder.width for member in self._members)
-        self._writer.write([np.ones((count, width), np.float32) for width in widths], decoding)
+        self._generator.generate(
+            [np.ones((count, width), np.float32) for width in widths], decoding
+        )
         self._is_warm = True
 
     @cached_property
@@ -123,5 +127,5 @@ class Captioner:
         keys = [m.folder if m.part("encoder") else m.description.encoder for m in self._members]
         for key, member in zip(keys, self._members, strict=True):
             if key not in loaded:
-                loaded[key] = encoder_for(member, self._encoder_weights, self._precision)
+                loaded[key] = checkpoint_for(member, self._encoder_weights).load(self._precision)
         return [loaded[key] for key in keys]

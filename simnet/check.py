@@ -2,32 +2,24 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from data_tools.datasets import SPLITS, load_dataset
+from data_tools.datasets import SPLITS
 from data_tools.datasets.findings import describe
+from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
-from data_tools.progress import warn
-from data_tools.tokenizer import tokenize
+from data_tools.io.progress import warn
+from data_tools.text.tokenizer import tokenize
 from simnet.cli import parse, print_json, run_command
-from simnet.stages.check import CheckConfig, CheckReport, run
+from simnet.config.commands import CheckConfig
+from simnet.stages.check import CheckReport, run
 
 _CASES_SHOWN = 20
 
 
-@dataclass(frozen=True)
-class CheckFlags(CheckConfig):
-    """Say what a data set holds, and all that is wrong with it."""
-
-    json: bool = False
-    """Print one JSON document, which lists every case of every problem."""
-    dump: bool = False
-    """Print a line for each caption: image, split and tokens. No image is opened."""
-
-
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("check", CheckFlags(), arguments)
+    flags = parse("check", CheckConfig(), arguments)
     if flags.dump and flags.json:
         raise InputError("--dump and --json are two kinds of output. Choose one.")
     if flags.dump:
@@ -47,9 +39,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _dump(config: CheckConfig) -> None:
-    dataset = load_dataset(config.source, need_images=not config.captions_only)
-    for problem in dataset.problems:
-        warn(problem)
+    dataset = open_dataset(config.source, need_images=not config.captions_only)
     for example in dataset.examples:
         # Sorted as tokens, so that letter case and punctuation don't change the order.
         lines = sorted(" ".join(tokenize(text, config.text.tokens)) for text in example.captions)

@@ -10,12 +10,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import tyro
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from data_tools.errors import InputError
-from data_tools.progress import say
-from data_tools.storage import undefined_as_null
-from simnet.interrupts import Stopped, stop_now
-from simnet.settings import settings_of
+from data_tools.io.progress import say
+from data_tools.io.storage import undefined_as_null
+from simnet.config.settings import settings_of
+from simnet.runtime import Stopped, stop_now
 
 Config = TypeVar("Config")
 
@@ -45,9 +48,10 @@ def print_json(document: Any) -> None:
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """Names on the left, and figures on the right of their columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="   ")
+    table = Table.grid(Column(), *(Column(justify="right") for _ in rows[0][1:]), padding=(0, 3))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(width=10_000).print(table)
 
 
 def percent(value: float | None, sign: str = "") -> str:

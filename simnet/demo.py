@@ -20,11 +20,11 @@ class DemoFlags:
 
 def main(arguments: Sequence[str]) -> None:
     out = parse("demo", DemoFlags(), arguments).out
-    tower, model = out / "pretrain", out / "finetune"
+    pretrained, model = out / "pretrain", out / "finetune"
     scenes = [str(example.path) for example in load_dataset(DataSource()).split("test")[:5]]
     stages = [
-        ("Pretraining", pretrain, [f"--out={tower}"]),
-        ("Fine-tuning", finetune, [f"--init={tower}", f"--out={model}"]),
+        ("Pretraining", pretrain, [f"--out={pretrained}"]),
+        ("Fine-tuning", finetune, [f"--init={pretrained}", f"--out={model}"]),
         ("Scores on the test scenes", evaluate, [f"--model={model}"]),
         ("Captions from the pictures", caption, [f"--model={model}", *scenes]),
     ]

@@ -3,29 +3,19 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from data_tools.errors import InputError
 from simnet.cli import parse, percent, print_json, print_table, run_command
-from simnet.stages.evaluate_config import EvaluateConfig
+from simnet.config.commands import EvaluateConfig
 
 if TYPE_CHECKING:
     from simnet.stages.evaluate import Evaluation
 
 
-@dataclass(frozen=True)
-class EvaluateFlags(EvaluateConfig):
-    """Score captions with COCO's seven metrics."""
-
-    json: bool = False
-    """Print one JSON document, with unscaled scores."""
-    per_image: bool = False
-    """Give each image's scores too."""
-
-
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("evaluate", EvaluateFlags(), arguments)
+    flags = parse("evaluate", EvaluateConfig(), arguments)
     if flags.model and (flags.results or flags.references):
         raise InputError("--model is scored on --data, and --results on --references. Choose one.")
     if flags.model:

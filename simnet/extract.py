@@ -2,22 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from simnet.cli import parse, print_json, run_command
-from simnet.stages.extract import ExtractConfig, run
-
-
-@dataclass(frozen=True)
-class ExtractFlags(ExtractConfig):
-    """Encode a data set's images, or a plain folder of them, into a file for --features."""
-
-    json: bool = False
-    """Print one JSON document."""
+from simnet.config.commands import ExtractConfig
+from simnet.stages.extract import run
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("extract", ExtractFlags(), arguments)
+    flags = parse("extract", ExtractConfig(), arguments)
     features = run(flags)
     images, width = features.values.shape
     if flags.json:

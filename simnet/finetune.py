@@ -1,4 +1,4 @@
-"""`simnet finetune`: train the tower as a captioner."""
+"""`simnet finetune`: train the decoder as a captioner."""
 
 import sys
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from simnet.cli import percent, print_json, print_table, run_command, typed_settings
+from simnet.config.commands import PSI_METRICS, FinetuneConfig
 from simnet.runtime import is_first_process
-from simnet.stages.configs import PSI_METRICS, FinetuneConfig
-from simnet.stages.resolve import resolve
+from simnet.saved.resolve import resolve
 
 
 def main(arguments: Sequence[str]) -> None:

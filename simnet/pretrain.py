@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data_tools.progress import warn
+from data_tools.io.progress import warn
 from simnet.cli import print_json, print_table, run_command, typed_settings
-from simnet.presets import PRESETS
+from simnet.config.commands import PretrainConfig
+from simnet.config.presets import PRESETS
 from simnet.runtime import is_first_process
-from simnet.stages.configs import PretrainConfig
-from simnet.stages.resolve import resolve
+from simnet.saved.resolve import resolve
 
 _COLUMNS = {"network": "Network", "cos": "cos alone", "mean": "Mean alone"}
 
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     if PRESETS[config.preset].get("from_scratch"):
         warn(
             f"finetune --preset {config.preset} trains from scratch, and needs no pretraining. "
-            f"It starts from this tower only with --init {config.out}"
+            f"It starts from this decoder only with --init {config.out}"
         )
     from simnet.stages.pretrain import run  # JAX takes seconds, which --help must not
 
@@ -40,7 +40,7 @@ def print_result(result: dict[str, Any], out: Path) -> None:
         [name, *(_error(errors[column][name]) for column in _COLUMNS)] for name in errors["cos"]
     ]
     print_table([["", *_COLUMNS.values()], *rows[1:], rows[0]])
-    print(f"\nThe tower of epoch {result['best_epoch']} is in {out}")
+    print(f"\nThe decoder of epoch {result['best_epoch']} is in {out}")
 
 
 def _error(value: float | None) -> str:

@@ -1,12 +1,16 @@
-"""Devices and hosts. JAX is imported on first use, so that `--help` stays quick."""
+"""Devices, hosts and signals. JAX is imported on first use, so that `--help` stays quick."""
 
 import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from data_tools.errors import InputError, check_range
-from data_tools.storage import cache_dir
+from data_tools.io.storage import cache_dir
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh, NamedSharding
@@ -105,3 +109,29 @@ def replicated(mesh: "Mesh") -> "NamedSharding":
     import jax
 
     return jax.NamedSharding(mesh, jax.P())
+
+
+class Stopped(KeyboardInterrupt):
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
+def stop_now(number: int, frame: object = None) -> NoReturn:
+    raise Stopped(number)
+
+
+@contextmanager
+def held_signals() -> Iterator[Callable[[], int]]:
+    """Put off a stop, so that there is time to save. Yields a function: the signal so far, or 0."""
+    received = [0]
+    # Only the main thread may set handlers, and only it gets signals.
+    is_main = threading.current_thread() is threading.main_thread()
+    earlier = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM) * is_main
+    }
+    try:
+        yield lambda: received[-1]
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from data_tools.feature_store import Features, write_features
+from data_tools.features.files import Features, write_features
 
 COLOURS, ANIMALS = ("red", "green", "blue"), ("dog", "cat", "bird", "fox")
 WORDINGS = ("a {} {}", "a {} {} runs", "the {} {} runs on the grass")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from data_tools.datasets.findings import enumerate_cases
-from data_tools.datasets.source import DataSource
+from data_tools.datasets.records import DataSource
 from data_tools.errors import InputError
 
 # Patterns for names in lower case without separators, the most telling first.

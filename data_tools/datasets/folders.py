@@ -8,7 +8,7 @@ from data_tools.datasets.records import Split
 from data_tools.datasets.split_lists import is_split_list
 from data_tools.datasets.splits import split_in_name
 from data_tools.errors import InputError
-from data_tools.images import walk_visible
+from data_tools.io.images import walk_visible
 
 _MAX_DEPTH = 3  # archives are often unpacked into a folder of their own name
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")

@@ -9,11 +9,11 @@ from data_tools.datasets.findings import Findings
 from data_tools.datasets.flickr import is_token_file, read_token_file
 from data_tools.datasets.json_records import json_lines, read_captions_by_image, read_records
 from data_tools.datasets.karpathy import read_karpathy
-from data_tools.datasets.source import DataSource
+from data_tools.datasets.records import DataSource
 from data_tools.datasets.tables import read_table
 from data_tools.errors import InputError
-from data_tools.images import IMAGE_SUFFIXES
-from data_tools.text_files import parse_json, read_text
+from data_tools.io.images import IMAGE_SUFFIXES
+from data_tools.io.text_files import parse_json, read_text
 
 # Without this, each would be blamed on its encoding.
 _REMEDY_BY_SUFFIX = {

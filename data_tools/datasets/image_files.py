@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from data_tools.images import IMAGE_SUFFIXES, walk_visible
+from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
 
 
 def unique_names(written_paths: Iterable[str]) -> dict[str, str]:

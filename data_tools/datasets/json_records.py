@@ -5,8 +5,8 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
 from data_tools.datasets.columns import Columns, choose_columns, names_both_columns
-from data_tools.datasets.source import DataSource
-from data_tools.text_files import parse_json
+from data_tools.datasets.records import DataSource
+from data_tools.io.text_files import parse_json
 
 
 def json_lines(text: str, path: Path) -> Iterator[tuple[str, object]]:

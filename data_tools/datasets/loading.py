@@ -7,12 +7,12 @@ from data_tools.datasets.findings import Findings, describe, enumerate_cases
 from data_tools.datasets.folders import find_annotation_files, find_split_lists
 from data_tools.datasets.formats import read_annotations
 from data_tools.datasets.image_files import ImageFolder, unique_names
-from data_tools.datasets.records import SPLITS, Dataset, Example, Split
+from data_tools.datasets.records import SPLITS, Dataset, DataSource, Example, Split
 from data_tools.datasets.scenes import built_in_scenes
-from data_tools.datasets.source import DataSource
 from data_tools.datasets.split_lists import apply_split_lists
 from data_tools.datasets.splits import seeded_splits
 from data_tools.errors import InputError
+from data_tools.io.progress import warn
 
 CASES_SHOWN = 5
 
@@ -28,6 +28,14 @@ def load_dataset(source: DataSource, *, need_images: bool = True) -> Dataset:
     if findings.errors:
         raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
     return Dataset(examples, describe(findings.warnings, CASES_SHOWN))
+
+
+def open_dataset(source: DataSource, *, need_images: bool = True) -> Dataset:
+    """As `load_dataset`, with a warning for each problem."""
+    dataset = load_dataset(source, need_images=need_images)
+    for problem in dataset.problems:
+        warn(problem)
+    return dataset
 
 
 def read_examples(

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 
 from data_tools.datasets.records import Split
 from data_tools.errors import InputError
-from data_tools.progress import say
-from data_tools.storage import atomic_write, cache_dir
+from data_tools.io.progress import say
+from data_tools.io.storage import atomic_write, cache_dir
 
 _PAINTS = {
     "red": (220, 30, 30),

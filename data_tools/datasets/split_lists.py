@@ -7,7 +7,7 @@ from pathlib import Path
 from data_tools.datasets.annotations import Entry, tidy_path
 from data_tools.datasets.findings import Findings
 from data_tools.datasets.splits import SPLIT_SPELLINGS, split_in_name
-from data_tools.text_files import read_text
+from data_tools.io.text_files import read_text
 
 _LIST_NAME = re.compile(rf"(?i)(.*[._-])?({'|'.join(SPLIT_SPELLINGS)})(_?images)?(_list)?\.txt")
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from data_tools.datasets.annotations import MAX_CAPTION_CHARACTERS, Annotations
 from data_tools.datasets.columns import Columns, choose_columns, names_both_columns
-from data_tools.datasets.source import DataSource
+from data_tools.datasets.records import DataSource
 from data_tools.errors import InputError
-from data_tools.images import IMAGE_SUFFIXES
+from data_tools.io.images import IMAGE_SUFFIXES
 
 MAX_COLUMNS = 1_000
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from data_tools.errors import InputError
-from data_tools.progress import say
+from data_tools.io.progress import say
 
 WUPS_THRESHOLDS = (0.9, 0.0)
 

@@ -8,6 +8,7 @@ from jaxtyping import Float64
 from numpy import ndarray
 
 from data_tools.errors import InputError
+from data_tools.io.progress import warn
 from data_tools.metrics import significance
 from data_tools.metrics.bleu import Bleu
 from data_tools.metrics.cider import Cider
@@ -16,8 +17,7 @@ from data_tools.metrics.frequencies import Frequencies, count_frequencies
 from data_tools.metrics.meteor.metric import Meteor
 from data_tools.metrics.metric import Metric, on_every_core
 from data_tools.metrics.rouge import Rouge
-from data_tools.progress import warn
-from data_tools.tokenizer import TokenUnit, tokenize
+from data_tools.text.tokenizer import TokenUnit, tokenize
 
 METRICS: tuple[str, ...] = (*Bleu.names, *Meteor.names, *Rouge.names, *Cider.names)
 MAX_CHARACTERS = 20_000

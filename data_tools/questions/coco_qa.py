@@ -6,8 +6,8 @@ from pathlib import Path
 
 from data_tools.datasets.splits import split_in_name
 from data_tools.errors import InputError
+from data_tools.io.text_files import read_text
 from data_tools.questions.records import Question, QuestionSet
-from data_tools.text_files import read_text
 
 _FILES = ("questions.txt", "answers.txt", "img_ids.txt")
 _IMAGE_PREFIXES = ("COCO_train2014_", "COCO_val2014_", "")  # 2017's names have none

@@ -10,8 +10,8 @@ from data_tools.datasets.folders import find_split_lists
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import seeded_splits, split_in_name
 from data_tools.errors import InputError
+from data_tools.io.text_files import read_text
 from data_tools.questions.records import Question, QuestionSet, QuestionSource
-from data_tools.text_files import read_text
 
 # The same questions are published in several ways. The first of these that a folder has is read.
 _EDITIONS = (

@@ -10,7 +10,7 @@ from data_tools.datasets.loading import CASES_SHOWN
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import seeded_splits
 from data_tools.errors import InputError
-from data_tools.images import walk_visible
+from data_tools.io.images import walk_visible
 from data_tools.questions.coco_qa import find_coco_qa, read_coco_qa
 from data_tools.questions.daquar import find_daquar, read_daquar
 from data_tools.questions.records import Question, QuestionSet, QuestionSource

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from data_tools.batching import NO_ITEM, Capacity, deal, take
-from data_tools.vocabulary import NO_WORD, Vocabulary
+from data_tools.text.batching import NO_ITEM, Capacity, make_batches, take
+from data_tools.text.vocabulary import NO_WORD, Vocabulary
 
 _LARGEST_GROUP = 16
 _SHARE_IN_ONE_GROUP = 0.8  # of the images. Room for more would be mostly padding
@@ -42,11 +42,11 @@ class QuestionTable:
 
     def batches(self, batch_size: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """Each field for an epoch, as [steps, batch, …]."""
-        dealt = deal((self.words != NO_WORD).sum(axis=(1, 2)), batch_size, generator)
+        dealt = make_batches((self.words != NO_WORD).sum(axis=(1, 2)), batch_size, generator)
         return {name: take(array, dealt) for name, array in vars(self).items()}
 
 
-def room_for(words: Int[np.ndarray, "batches *questions steps"]) -> Capacity:
+def capacity_for(words: Int[np.ndarray, "batches *questions steps"]) -> Capacity:
     """Room for any of these batches. It is coarse, since each new answer costs a compilation."""
     most = int((words != NO_WORD).reshape(len(words), -1).sum(axis=1).max())
     unit = max(32, 2 ** (most // 8).bit_length())

@@ -9,8 +9,8 @@ from data_tools.datasets.findings import Findings
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_in_name
 from data_tools.errors import InputError
+from data_tools.io.text_files import read_json
 from data_tools.questions.records import Question, QuestionSet
-from data_tools.text_files import read_json
 
 _IMAGE_PREFIXES = (
     *("COCO_train2014_", "COCO_val2014_", "COCO_test2015_", ""),

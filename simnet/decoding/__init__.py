@@ -1,1 +1,1 @@
-"""Searching and sampling captions. The algorithms know no model, only a step function."""
+"""Searching and sampling captions. These know the decoder protocol, and no model."""

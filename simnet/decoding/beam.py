@@ -5,6 +5,7 @@ stops when all have ended. On a CPU, images whose captions have all ended leave 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,12 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from data_tools.vocabulary import END, START
-from simnet.decoding.config import BeamConfig
-from simnet.decoding.decoder import Decoded, Logits, State, Step, allowed
+from data_tools.text.vocabulary import END, START
+from simnet.config.decoding import BeamConfig
+from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed
 
-Guide = Callable[[State, Logits], Logits]
-"""Adds to the bonus that each next word would earn, given the state after a step."""
+Bonus = Callable[[Context, State, Logits], Logits]
+"""Adds to the bonus that each next word would get, given the state after a step."""
 
 _FEWEST_ROWS = 128  # a smaller batch saves less than it takes to compile
 
@@ -34,18 +35,21 @@ class _Beam(NamedTuple):
 
 
 def beam_search(
-    step: Step, state: State, max_length: int, config: BeamConfig, guide: Guide | None = None
+    decoder: Steps,
+    context: Context,
+    state: State,
+    max_length: int,
+    config: BeamConfig,
+    add_bonus: Bonus | None = None,
 ) -> Decoded:
     """The beam's captions from the best `ranking_scores` down, finished ones first."""
     images = len(jax.tree.leaves(state)[0])
     column = jnp.zeros((images, 1), jnp.int32)
     words = jnp.full((images, 1, max_length + 1), END)
     beam = _Beam(jnp.int32(0), state, column + START, words, column * 0.0, column * 0.0, column > 0)
-
-    def extend(beam: _Beam) -> _Beam:
-        return _extend(step, beam, max_length, config, guide)
-
-    decoded = _finish(extend, extend(beam), max_length)  # the first step has one row an image
+    extend = partial(_extend, decoder, max_length, config, add_bonus)
+    beam = extend(context, beam)  # the first step has one row for each image
+    decoded = _finish(extend, context, beam, max_length)
     score = ranking_scores(decoded, config)
     order = jnp.lexsort((-score, ~decoded.finished, score == -jnp.inf))
     return jax.tree.map(lambda part: part[jnp.arange(images)[:, None], order], decoded)
@@ -58,7 +62,9 @@ def ranking_scores(decoded: Decoded, config: BeamConfig) -> Float[Array, "images
     return score / (lengths + 1.0) ** config.length_penalty
 
 
-def _finish(extend: Callable[[_Beam], _Beam], beam: _Beam, max_length: int) -> Decoded:
+def _finish(
+    extend: Callable[..., _Beam], context: Context, beam: _Beam, max_length: int
+) -> Decoded:
     """Extend until half of the images are done, and then go on with the other half alone."""
     images, rows = beam.finished.shape
     is_worth_halving = jax.default_backend() == "cpu" and images // 2 * rows >= _FEWEST_ROWS
@@ -68,7 +74,7 @@ def _finish(extend: Callable[[_Beam], _Beam], beam: _Beam, max_length: int) -> D
         alive = ~beam.finished & (beam.log_probability > -jnp.inf)
         return (beam.position <= max_length) & alive.any(axis=1)
 
-    beam = lax.while_loop(lambda beam: running(beam).sum() > fewer, extend, beam)
+    beam = lax.while_loop(lambda beam: running(beam).sum() > fewer, partial(extend, context), beam)
     decoded = Decoded(beam.words[:, :, :-1], beam.log_probability, beam.finished)
     if not fewer:
         return decoded
@@ -76,27 +82,32 @@ def _finish(extend: Callable[[_Beam], _Beam], beam: _Beam, max_length: int) -> D
     kept_rows = (kept[:, None] * rows + jnp.arange(rows)[None, :]).reshape(-1)
     state = jax.tree.map(lambda part: part[kept_rows], beam.state)
     half = _Beam(beam.position, state, *(part[kept] for part in beam[2:]))
-    rest = _finish(extend, half, max_length)
+    rest = _finish(extend, jax.tree.map(lambda part: part[kept], context), half, max_length)
     return jax.tree.map(lambda whole, part: whole.at[kept].set(part), decoded, rest)
 
 
 def _extend(
-    step: Step, beam: _Beam, max_length: int, config: BeamConfig, guide: Guide | None
+    decoder: Steps,
+    max_length: int,
+    config: BeamConfig,
+    add_bonus: Bonus | None,
+    context: Context,
+    beam: _Beam,
 ) -> _Beam:
     images, rows = beam.finished.shape
-    state, logits = step(beam.state, beam.last_words.reshape(-1))
+    state, logits = decoder.step(context, beam.state, beam.last_words.reshape(-1))
     normaliser = jax.nn.logsumexp(logits, axis=1, keepdims=True)
     logits = allowed(logits, beam.position)
 
     # No row can place more than `beam_size` words, so the others are never normalised or merged.
     bonus = jnp.where(jnp.arange(logits.shape[1]) == END, 0.0, config.word_bonus)[None, :]
     bonus = jnp.broadcast_to(bonus, logits.shape)
-    bonus = guide(state, bonus) if guide else bonus
+    bonus = add_bonus(context, state, bonus) if add_bonus else bonus
     is_last = beam.position == max_length
     _, words = lax.top_k(logits + bonus * ~is_last, min(config.beam_size, logits.shape[1]))
     gains = jnp.take_along_axis(logits, words, axis=1) - normaliser
-    paid = jnp.take_along_axis(bonus, words, axis=1)
-    words, gains, paid = (each.reshape(images, rows, -1) for each in (words, gains, paid))
+    bonuses = jnp.take_along_axis(bonus, words, axis=1)
+    words, gains, bonuses = (each.reshape(images, rows, -1) for each in (words, gains, bonuses))
 
     # An ended caption has one continuation: itself. So has one at the length limit, which counts
     # as finished if END is its likeliest next word.
@@ -106,13 +117,13 @@ def _extend(
     gains = jnp.where(ended | (is_last & ~finished), 0.0, gains)
     gains = jnp.where(is_stuck & (jnp.arange(words.shape[2]) > 0)[None, None, :], -jnp.inf, gains)
     words = jnp.where(is_stuck, END, words)
-    earned = beam.earned[:, :, None] + jnp.where(is_stuck, 0.0, paid)
+    earned = beam.earned[:, :, None] + jnp.where(is_stuck, 0.0, bonuses)
     log_probability = beam.log_probability[:, :, None] + gains
 
     scores = (log_probability + earned).reshape(images, -1)
     shortfall = max(0, config.beam_size - scores.shape[1])  # of a vocabulary under the beam's size
     scores = jnp.pad(scores, ((0, 0), (0, shortfall)), constant_values=-jnp.inf)
-    if guide:  # its bonuses favour long captions, which could crowd out all that have ended
+    if add_bonus:  # bonuses favour long captions, which could crowd out all that have ended
         ends = jnp.pad(finished.reshape(images, -1), ((0, 0), (0, shortfall))) & (scores > -jnp.inf)
         best_end = jnp.where(ends, scores, -jnp.inf).max(axis=1, keepdims=True)
         scores = jnp.where(ends & (scores == best_end), jnp.inf, scores)

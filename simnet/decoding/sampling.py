@@ -8,13 +8,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Key
 
-from data_tools.vocabulary import END, NO_WORD, START
-from simnet.decoding.config import Decoding
-from simnet.decoding.decoder import Decoded, Logits, State, Step, allowed
+from data_tools.text.vocabulary import END, NO_WORD, START
+from simnet.config.decoding import Decoding
+from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed
 
 
 def sample(
-    step: Step, state: State, keys: Key[Array, " images"], max_length: int, config: Decoding
+    decoder: Steps,
+    context: Context,
+    state: State,
+    keys: Key[Array, " images"],
+    max_length: int,
+    config: Decoding,
 ) -> Decoded:
     """`config.n_best` independent captions for each image, which depend on its own key alone."""
     images, count = len(keys), config.n_best
@@ -23,7 +28,7 @@ def sample(
 
     def extend(carry: Any) -> Any:
         position, state, last_words, words, total, finished = carry
-        state, logits = step(state, last_words)
+        state, logits = decoder.step(context, state, last_words)
         now = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
         drawn = _draw(now, narrowed(allowed(logits, position), config))
         drawn = jnp.where(finished, END, drawn)
@@ -56,13 +61,13 @@ def narrowed(logits: Logits, config: Decoding) -> Logits:
 
 
 def log_likelihood(
-    step: Step, state: State, targets: Int[Array, "rows steps"]
+    decoder: Steps, context: Context, state: State, targets: Int[Array, "rows steps"]
 ) -> Float[Array, " rows"]:
     """The log probability of rows of `Vocabulary.encode`."""
 
     def advance(position: Array, carry: Any) -> Any:
         state, last_words, total = carry
-        state, logits = step(state, last_words)
+        state, logits = decoder.step(context, state, last_words)
         words = jnp.maximum(targets[:, position], 0)
         counts = targets[:, position] != NO_WORD
         return state, words, total + jnp.where(counts, _log_probability(logits, words), 0)

@@ -1,9 +1,6 @@
 """The encoders on offer, one row each. Nothing here imports JAX."""
 
 from dataclasses import dataclass
-from typing import Literal
-
-EncoderName = Literal["vgg16", "inception-v3", "resnet50", "siglip"]
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -12,7 +9,7 @@ _HALVES = (0.5, 0.5, 0.5)
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    name: EncoderName
+    name: str
     repo: str
     """The Hugging Face repository whose `model.safetensors` holds the weights."""
     unused: tuple[str, ...]
@@ -84,4 +81,4 @@ _ROWS = (
         region_width=768,
     ),
 )
-ENCODERS: dict[EncoderName, EncoderSpec] = {row.name: row for row in _ROWS}
+ENCODERS: dict[str, EncoderSpec] = {row.name: row for row in _ROWS}

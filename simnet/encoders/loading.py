@@ -11,9 +11,7 @@ from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import Float32, UInt8
 
-from simnet.encoders.catalog import EncoderName
 from simnet.encoders.layers import Network
-from simnet.encoders.networks import build_network
 from simnet.encoders.weights import read_checkpoint
 from simnet.encoders.winograd import with_winograd
 from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
@@ -76,11 +74,10 @@ def full_batch_size() -> int:
 
 
 def load_encoder(
-    name: EncoderName, weights: Path | None = None, precision: Precision = "float32"
+    name: str, weights: Path | None = None, precision: Precision = "float32"
 ) -> Encoder:
     """Load an encoder from a safetensors file, or without one from the Hugging Face hub."""
-    checkpoint = read_checkpoint(name, weights)
-    return Encoder(build_network(checkpoint), checkpoint.fingerprint, precision)
+    return read_checkpoint(name, weights).load(precision)
 
 
 @cache

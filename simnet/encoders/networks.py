@@ -6,15 +6,15 @@ from flax import nnx
 
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
-from simnet.encoders.catalog import EncoderName
+from data_tools.io.tensor_files import Tensors
 from simnet.encoders.inception import InceptionV3
 from simnet.encoders.layers import Network
 from simnet.encoders.resnet import ResNet50
 from simnet.encoders.siglip import SigLIP
 from simnet.encoders.vgg import VGG16
-from simnet.encoders.weights import Checkpoint, Tensors
+from simnet.encoders.weights import Checkpoint
 
-_NETWORKS: dict[EncoderName, type[Network]] = {
+_NETWORKS: dict[str, type[Network]] = {
     "vgg16": VGG16,
     "inception-v3": InceptionV3,
     "resnet50": ResNet50,

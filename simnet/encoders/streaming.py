@@ -11,11 +11,11 @@ from jaxtyping import Float32, UInt8
 from PIL import Image
 
 from data_tools.errors import InputError
-from data_tools.images import load_image
+from data_tools.io.images import load_image
 from simnet.encoders.loading import Encoder
 
 Source = Path | str | Image.Image | np.ndarray
-Decoded = UInt8[np.ndarray, "size size 3"] | InputError
+Picture = UInt8[np.ndarray, "size size 3"] | InputError
 Encoded = Float32[np.ndarray, "*shape"] | InputError
 
 _MOST_THREADS = 16  # each may hold a photograph at its full size
@@ -53,8 +53,8 @@ def encode_each(
 
 def _decode_ahead(
     pool: ThreadPoolExecutor, sources: Iterable[Source], size: int, ahead: int
-) -> Iterator[Decoded]:
-    waiting: deque[Future[Decoded]] = deque()
+) -> Iterator[Picture]:
+    waiting: deque[Future[Picture]] = deque()
     for source in sources:
         waiting.append(pool.submit(_decode, source, size))
         if len(waiting) > ahead:
@@ -62,16 +62,16 @@ def _decode_ahead(
     yield from (future.result() for future in waiting)
 
 
-def _decode(source: Source, size: int) -> Decoded:
+def _decode(source: Source, size: int) -> Picture:
     try:
         return load_image(source, size)
     except InputError as error:
         return InputError(str(error))  # without the traceback, which holds on to the picture
 
 
-def _groups(outcomes: Iterable[Decoded], batch_size: int) -> Iterator[list[Decoded]]:
+def _groups(outcomes: Iterable[Picture], batch_size: int) -> Iterator[list[Picture]]:
     """Runs with `batch_size` pictures each. Errors take no place, so they move no picture."""
-    group: list[Decoded] = []
+    group: list[Picture] = []
     pictures = 0
     for outcome in outcomes:
         group.append(outcome)

@@ -3,14 +3,19 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float32
 from safetensors import SafetensorError, safe_open
 
 from data_tools.errors import InputError
-from data_tools.storage import fingerprint
-from simnet.encoders.catalog import ENCODERS, EncoderName, EncoderSpec
+from data_tools.io.storage import fingerprint
+from data_tools.io.tensor_files import Tensors
+from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.runtime import Precision
+
+if TYPE_CHECKING:
+    from simnet.encoders.loading import Encoder
 
 _HUB_FILE = "model.safetensors"
 _PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar")
@@ -29,8 +34,6 @@ _TORCHVISION_VGG = {
     "classifier.6.bias": ("head.fc.bias", (1000,)),
 }
 
-Tensors = dict[str, Float32[np.ndarray, "..."]]
-
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -47,8 +50,14 @@ class Checkpoint:
         parts = (part for item in sorted(tensors.items()) for part in item)
         return cls(spec, path, tensors, fingerprint(*parts))
 
+    def load(self, precision: Precision) -> "Encoder":
+        from simnet.encoders.loading import Encoder
+        from simnet.encoders.networks import build_network
 
-def read_checkpoint(name: EncoderName, path: Path | None = None) -> Checkpoint:
+        return Encoder(build_network(self), self.fingerprint, precision)
+
+
+def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
     """Read a safetensors file, or without one the hub's, which is downloaded once."""
     spec = ENCODERS[name]
     path = Path(path).expanduser() if path else _download(spec)

@@ -1,1 +1,1 @@
-"""The tower, the similarity head, and the kernels that they run on."""
+"""The decoder, its layers, and the kernels that they run on."""

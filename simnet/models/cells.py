@@ -26,9 +26,9 @@ class Cell:
 
 def _lstm_update(gates: Gates, state: CellState) -> CellState:
     """c' = σ(f) c + σ(i) tanh(g) and h' = σ(o) tanh(c'). Hochreiter and Schmidhuber, 1997."""
-    admit, forget, candidate, emit = jnp.split(gates, 4, axis=-1)
-    memory = sigmoid(forget) * state[1] + sigmoid(admit) * jnp.tanh(candidate)
-    return sigmoid(emit) * jnp.tanh(memory), memory
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
+    memory = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * jnp.tanh(candidate)
+    return sigmoid(output_gate) * jnp.tanh(memory), memory
 
 
 def _gru_combine(from_input: Products, from_state: Products) -> Gates:
@@ -40,9 +40,9 @@ def _gru_combine(from_input: Products, from_state: Products) -> Gates:
 
 def _gru_update(gates: Gates, state: CellState) -> CellState:
     """h' = σ(z) h + (1 - σ(z)) tanh(n_x + σ(r) n_h). Cho et al., 2014, in cuDNN's form."""
-    reset, keep, from_input, from_state = jnp.split(gates, 4, axis=-1)
+    reset, update_gate, from_input, from_state = jnp.split(gates, 4, axis=-1)
     candidate = jnp.tanh(from_input + sigmoid(reset) * from_state)
-    return (candidate + sigmoid(keep) * (state[0] - candidate),)
+    return (candidate + sigmoid(update_gate) * (state[0] - candidate),)
 
 
 _ZERO = (0.0, 0.0)

@@ -5,25 +5,25 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from simnet.models.config import DropoutConfig
+from simnet.config.model import DropoutConfig
 
 _GOLDEN_RATIO = 0x9E3779B9  # 2³²/φ, which spreads neighbouring numbers furthest apart
 
 
 @dataclass(frozen=True)
-class Noise:
+class Dropout:
     """The rates, and a seed for each row of the values that will be masked."""
 
     rates: DropoutConfig
     seeds: UInt32[Array, " rows"] | None
 
-    def fork(self, salt: int | Int[Array, " rows"]) -> "Noise":
+    def fork(self, salt: int | Int[Array, " rows"]) -> "Dropout":
         """Independent masks for the same rows."""
         if self.seeds is None:
             return self
         return replace(self, seeds=_scramble(_scramble(self.seeds) + jnp.uint32(salt)))
 
-    def take(self, rows: Int[Array, " taken"]) -> "Noise":
+    def take(self, rows: Int[Array, " taken"]) -> "Dropout":
         return self if self.seeds is None else replace(self, seeds=self.seeds[rows])
 
     def drop(self, x: Float[Array, "rows width"], rate: float) -> Float[Array, "rows width"]:
@@ -35,7 +35,7 @@ class Noise:
         return jnp.where(draws >= jnp.uint32(int(rate * 2**32)), x * (1 / (1 - rate)), 0)
 
 
-SILENT = Noise(DropoutConfig(0.0, 0.0, 0.0), None)
+NO_DROPOUT = Dropout(DropoutConfig(0.0, 0.0, 0.0), None)
 
 
 def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:

@@ -6,13 +6,13 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from simnet.models.cells import Cell, CellState
-from simnet.models.packing import Packing
-from simnet.models.products import Dense, matmul, uniform
-from simnet.models.recurrence import recur
+from simnet.models.kernels.linear import Linear, matmul, uniform
+from simnet.models.kernels.packing import Packing
+from simnet.models.kernels.recurrence import recur
 from simnet.runtime import Precision
 
 
-class Stacked(nnx.Module):
+class RecurrentLayer(nnx.Module):
     """ST: a recurrent layer."""
 
     def __init__(
@@ -21,7 +21,7 @@ class Stacked(nnx.Module):
         biases = jnp.asarray(
             np.hstack([np.linspace(*ends, width) for ends in cell.initial_biases]), "float32"
         )
-        self.input = Dense(inputs, len(biases), precision, rngs)
+        self.input = Linear(inputs, len(biases), precision, rngs)
         self.input.bias[...] = biases
         self.recurrent = nnx.Param(uniform(rngs, width, len(biases)))
         self.cell, self.precision = cell, precision
@@ -30,17 +30,17 @@ class Stacked(nnx.Module):
         return (value,) * self.cell.state_parts
 
     def step(
-        self, projected: Float[Array, "rows gates*width"], state: CellState, at_rest: bool = False
+        self, projected: Float[Array, "rows gates*width"], state: CellState, is_zero: bool = False
     ) -> tuple[Float[Array, "rows width"], CellState]:
-        """`at_rest` promises a state of zeros, which saves a product."""
-        if at_rest:
+        """`is_zero` promises a state of zeros, which saves a product."""
+        if is_zero:
             from_state = jnp.zeros_like(projected)
         else:
             from_state = matmul(state[0], self.recurrent[...], self.precision)
         state = self.cell.update(self.cell.combine(projected, from_state), state)
         return state[0], state
 
-    def read(
+    def teacher_force(
         self,
         projected: Float[Array, "sources gates*width"],
         source: Int[Array, " tokens"],
@@ -51,21 +51,21 @@ class Stacked(nnx.Module):
         return recur(self.cell, self.precision, kernel, projected, source, state, packing)
 
 
-class Plain(nnx.Module):
+class HiddenLayer(nnx.Module):
     """CH: a tanh layer, which has no state."""
 
     def __init__(self, inputs: int, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
-        self.input = Dense(inputs, width, precision, rngs)
+        self.input = Linear(inputs, width, precision, rngs)
 
     def start(self, value: Float[Array, "rows width"]) -> CellState:
         return ()
 
     def step(
-        self, projected: Float[Array, "rows width"], state: CellState, at_rest: bool = False
+        self, projected: Float[Array, "rows width"], state: CellState, is_zero: bool = False
     ) -> tuple[Float[Array, "rows width"], CellState]:
         return jnp.tanh(projected), state
 
-    def read(
+    def teacher_force(
         self,
         projected: Float[Array, "sources width"],
         source: Int[Array, " tokens"],

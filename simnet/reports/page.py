@@ -15,15 +15,15 @@ from matplotlib.ticker import MaxNLocator
 
 from data_tools.datasets import Example
 from data_tools.errors import InputError
-from data_tools.images import load_thumbnail
-from data_tools.storage import atomic_write
+from data_tools.io.images import load_thumbnail
+from data_tools.io.storage import atomic_write
 
 _THUMBNAIL_SIZE = 192
 _CURVES = {"loss": "Training loss", "CIDEr": "Validation CIDEr", "val_error": "Validation error"}
 
 
 @dataclass(frozen=True)
-class TowerSection:
+class PretrainingSection:
     name: str
     epochs: Sequence[Mapping[str, Any]]
     outputs: Sequence[str]
@@ -47,7 +47,7 @@ class CaptionerSection:
 
 def write_page(
     path: Path,
-    towers: Sequence[TowerSection],
+    towers: Sequence[PretrainingSection],
     captioners: Sequence[CaptionerSection],
     gallery: Sequence[Example],
     split: str,
@@ -71,7 +71,7 @@ def _sort_keys(example: Example, runs: Sequence[CaptionerSection]) -> tuple[floa
     return float(scores.mean()), float(np.ptp(scores))
 
 
-def _curves(runs: Sequence[TowerSection | CaptionerSection]) -> str:
+def _curves(runs: Sequence[PretrainingSection | CaptionerSection]) -> str:
     shown = [key for key in _CURVES if any(key in row for run in runs for row in run.epochs)]
     figure = Figure(figsize=(9, 3), layout="constrained")
     for axes, key in zip(
@@ -88,7 +88,7 @@ def _curves(runs: Sequence[TowerSection | CaptionerSection]) -> str:
     return _plot(figure)
 
 
-def _scatter(tower: TowerSection) -> str:
+def _scatter(tower: PretrainingSection) -> str:
     columns = min(4, len(tower.outputs))
     rows = -(-len(tower.outputs) // columns)
     figure = Figure(figsize=(2.25 * columns + 0.3, 2.25 * rows + 0.3), layout="constrained")

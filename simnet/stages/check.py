@@ -6,30 +6,21 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.datasets import Dataset, DataSource, Example
+from data_tools.datasets import Dataset, Example
 from data_tools.datasets.findings import Findings
 from data_tools.datasets.loading import read_examples
 from data_tools.errors import InputError
-from data_tools.images import load_image
-from data_tools.progress import progress_bar
-from data_tools.tokenizer import tokenize
-from data_tools.vocabulary import TextConfig, Vocabulary
+from data_tools.io.images import load_image
+from data_tools.io.progress import progress_bar
+from data_tools.text.tokenizer import tokenize
+from data_tools.text.vocabulary import TextConfig, Vocabulary
+from simnet.config.commands import CheckConfig
 
 _WORRYING_LOSS = 0.1  # Flickr8k loses under 3% of its words in each way
 _UNSPACED_PHRASE = re.compile("[\u3040-\u30ff\u3400-\u9fff]{5}")  # of Chinese or Japanese
-
-
-@dataclass(frozen=True)
-class CheckConfig:
-    """Say what a data set holds, and all that is wrong with it."""
-
-    source: DataSource = field(default_factory=DataSource)
-    text: TextConfig = field(default_factory=TextConfig)
-    captions_only: bool = False
-    """Look for no image files, as when features are supplied."""
 
 
 @dataclass(frozen=True)

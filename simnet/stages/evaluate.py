@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from data_tools.datasets import DataSource, Example, load_dataset
+from data_tools.datasets import DataSource, Example
+from data_tools.datasets.loading import open_dataset
+from data_tools.datasets.results import ImageId, match_results, read_results
 from data_tools.errors import InputError
+from data_tools.io.progress import warn
 from data_tools.metrics import Difference, Frequencies, Scores, score
-from data_tools.progress import warn
-from data_tools.results import ImageId, match_results, read_results
-from data_tools.tokenizer import TokenUnit, tokenize
-from simnet.stages.evaluate_config import EvaluateConfig, ScoringConfig
+from data_tools.text.tokenizer import TokenUnit, tokenize
+from simnet.config.commands import EvaluateConfig, ScoringConfig
 
 _FOREIGN_SHARE = 0.05  # of letters outside ASCII; Vietnamese has about a quarter
 
@@ -77,9 +78,7 @@ def evaluate_captions(
 
 
 def _read_examples(source: DataSource, path: Path) -> Sequence[Example]:
-    dataset = load_dataset(replace(source, data=path), need_images=False)
-    for problem in dataset.problems:
-        warn(problem)
+    dataset = open_dataset(replace(source, data=path), need_images=False)
     return dataset.examples
 
 

@@ -6,23 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_tools.caption_table import CaptionTable
-from data_tools.datasets import Example, load_dataset
+from data_tools.datasets import Example
+from data_tools.datasets.loading import open_dataset
+from data_tools.datasets.results import write_results
 from data_tools.errors import InputError
-from data_tools.progress import warn
-from data_tools.results import write_results
-from data_tools.tokenizer import TokenUnit, tokenize
-from data_tools.vocabulary import MAX_LENGTH
+from data_tools.text.tokenizer import TokenUnit, tokenize
+from data_tools.text.vocabulary import MAX_LENGTH, CaptionTable
 from simnet import runtime
-from simnet.decoding.writer import Caption, Features, Writer
-from simnet.saved_tower import SavedTower
-from simnet.settings import settings_of, with_settings
-from simnet.stages.ensembles import read_members, writer_for
+from simnet.config.commands import EvaluateConfig
+from simnet.config.settings import settings_of, with_settings
+from simnet.decoding.generator import Caption, CaptionGenerator, MemberFeatures
+from simnet.saved.decoders import SavedDecoder, generator_for, read_members
+from simnet.saved.features import features_for
+from simnet.saved.resolve import recorded_data
+from simnet.saved.runs import RUN_FILE
 from simnet.stages.evaluate import Evaluation, evaluate_captions
-from simnet.stages.evaluate_config import EvaluateConfig
-from simnet.stages.model_features import features_for
-from simnet.stages.resolve import recorded_data
-from simnet.training.run_folder import RUN_FILE
 
 
 def run(config: EvaluateConfig) -> Evaluation:
@@ -32,9 +30,7 @@ def run(config: EvaluateConfig) -> Evaluation:
     precision = runtime.start(config.runtime)
     configs = [_with_recorded_data(config, member) for member in members]
     source = configs[0].source
-    dataset = load_dataset(source, need_images=not all(c.extraction.features for c in configs))
-    for problem in dataset.problems:
-        warn(problem)
+    dataset = open_dataset(source, need_images=not all(c.extraction.features for c in configs))
     if not (examples := dataset.split(config.split)):
         raise InputError(f"{source.data} has no {config.split} split. Choose another with --split.")
 
@@ -44,20 +40,20 @@ def run(config: EvaluateConfig) -> Evaluation:
         ).values
         for member, own in zip(members, configs, strict=True)
     ]
-    writer, unit = writer_for(members, precision), members[0].description.text.tokens
-    best = [captions[0] for captions in writer.write(features, config.decoding)]
+    generator, unit = generator_for(members, precision), members[0].description.text.tokens
+    best = [captions[0] for captions in generator.generate(features, config.decoding)]
     captions = {example.id: caption.text for example, caption in zip(examples, best, strict=True)}
     if config.save_results:
         write_results(config.save_results, captions)
     evaluation = evaluate_captions(
         captions, examples, unit, source, config.scoring, config.decoding.seed
     )
-    perplexity = _perplexity(writer, members[0], features, examples)
+    perplexity = _perplexity(generator, members[0], features, examples)
     traits = {"perplexity": perplexity, **variety(best, dataset.split("train"), unit)}
     return replace(evaluation, traits=traits)
 
 
-def _with_recorded_data(config: EvaluateConfig, member: SavedTower) -> EvaluateConfig:
+def _with_recorded_data(config: EvaluateConfig, member: SavedDecoder) -> EvaluateConfig:
     """Flags that were left at their defaults take the training run's values."""
     defaults, given = settings_of(EvaluateConfig()), settings_of(config)
     recorded = recorded_data(member.folder, config.source.data)
@@ -67,7 +63,10 @@ def _with_recorded_data(config: EvaluateConfig, member: SavedTower) -> EvaluateC
 
 
 def _perplexity(
-    writer: Writer, member: SavedTower, features: Features, examples: Sequence[Example]
+    generator: CaptionGenerator,
+    member: SavedDecoder,
+    features: MemberFeatures,
+    examples: Sequence[Example],
 ) -> float:
     """For each token of the whole references, END included. Unknown words are as in training."""
     text = replace(member.description.text, max_length=MAX_LENGTH)
@@ -75,7 +74,7 @@ def _perplexity(
     table = CaptionTable.build(tokens, member.description.vocabulary, text)
     by_length = np.argsort(table.lengths)  # a batch costs as much as its longest caption
     rows = [each[table.images[by_length]] for each in features]
-    total = writer.log_likelihood(rows, table.targets[by_length]).sum(dtype=np.float64)
+    total = generator.log_likelihood(rows, table.targets[by_length]).sum(dtype=np.float64)
     return math.exp(-total / table.lengths.sum())
 
 

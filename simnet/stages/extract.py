@@ -1,6 +1,6 @@
 """Encode a data set's images, or a plain folder of them, into a feature file."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +11,12 @@ from data_tools.datasets.folders import find_annotation_files
 from data_tools.datasets.image_files import unique_names
 from data_tools.datasets.loading import CASES_SHOWN, read_examples
 from data_tools.errors import InputError
-from data_tools.feature_store import FeatureFile, Features, write_features
-from data_tools.images import find_images
-from data_tools.progress import warn
+from data_tools.features.files import FeatureFile, Features, write_features
+from data_tools.io.images import find_images
+from data_tools.io.progress import warn
 from simnet import runtime
-from simnet.encoders.catalog import EncoderName
-from simnet.runtime import RuntimeConfig
-from simnet.stages.features import FeatureConfig, load_features
-
-
-@dataclass(frozen=True)
-class ExtractConfig:
-    """Encode a data set's images, or a plain folder of them, into a file for --features."""
-
-    source: DataSource = field(default_factory=DataSource)
-    encoder: EncoderName | None = None
-    """The pretrained network. None: vgg16, or resnet50 for the built-in scenes."""
-    encoder_weights: Path | None = None
-    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
-    out: Path = Path("features.npz")
-    """The file to write. One that is there is replaced."""
-    skip_damaged: bool = False
-    """Leave out images that can't be read. Val and test images are never left out."""
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+from simnet.config.commands import ExtractConfig, FeatureConfig
+from simnet.encoders.features import load_features
 
 
 def run(config: ExtractConfig) -> Features:

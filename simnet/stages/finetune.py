@@ -1,33 +1,42 @@
-"""Fine-tuning: the tower learns to caption, and the epoch with the best validation CIDEr stays."""
+"""Fine-tuning: the decoder learns to caption, and its best epoch on the validation images stays."""
 
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flax import nnx
+import numpy as np
+from jaxtyping import Float, Int, UInt8
 
-from data_tools.batching import capacity
-from data_tools.caption_table import CaptionTable
+from data_tools.datasets import Example
 from data_tools.errors import InputError
-from data_tools.neighbours.memory import remember
-from data_tools.progress import say, warn
+from data_tools.io.images import load_image
+from data_tools.io.progress import warn
+from data_tools.io.tensor_files import Tensors
+from data_tools.metrics import score
+from data_tools.text.batching import capacity_of
+from data_tools.text.vocabulary import CaptionTable, TextConfig
 from simnet import runtime
-from simnet.decoding.config import BeamConfig
-from simnet.decoding.writer import Writer
+from simnet.config.commands import FinetuneConfig
+from simnet.config.decoding import Decoding, SearchConfig
+from simnet.decoding.generator import CaptionGenerator
+from simnet.encoders.layers import Network
+from simnet.encoders.loading import Encoder
+from simnet.encoders.networks import build_network, checkpoint_tensors
+from simnet.encoders.weights import read_checkpoint
 from simnet.models.weights import weights_of
-from simnet.saved_tower import CAPTIONER, PRETRAINED, SavedTower
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.corpus import Corpus, load_corpus
-from simnet.stages.end_to_end import Pixels, encoder_weights, first_encoder, validation_features
-from simnet.stages.ensembles import writer_for
-from simnet.stages.first_tower import FirstTower, check_shape, plan_tower
-from simnet.stages.model_features import TRAINED, features_for
-from simnet.stages.validation import validate_captions
-from simnet.training.captioning import CaptionNetwork, caption_loss, deal_captions
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder, generator_for
+from simnet.saved.features import TRAINED, checkpoint_for, encode_examples, features_for
+from simnet.saved.runs import RunFolder, run_once
+from simnet.similarity.index import build_index
+from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder
+from simnet.stages.training_data import TrainingData, load_training_data
 from simnet.training.loop import Stage, fit
-from simnet.training.run_folder import open_run
+from simnet.training.objectives import CaptionNetwork, caption_batches, caption_loss
 from simnet.training.self_critical import SelfCritical
-from simnet.training.task import Metrics, Task
+from simnet.training.trainer import Metrics, Task
 
 
 def run(config: FinetuneConfig) -> dict[str, Any]:
@@ -38,97 +47,90 @@ def run(config: FinetuneConfig) -> dict[str, Any]:
         raise InputError(f"--init and --out are both {config.out}. Choose another --out.")
     runtime.join_hosts(config.hosts)
     precision = runtime.start(config.runtime)
-    init = SavedTower.read(config.init, PRETRAINED, CAPTIONER) if config.init else None
+    init = SavedDecoder.read(config.init, PRETRAINED, CAPTIONER) if config.init else None
     if init:
         check_shape(config, init)
-    corpus = load_corpus(config, precision, init)
-    first = plan_tower(config, corpus, config.beam, init, config.extend_vocabulary)
-    writes = runtime.is_first_process()
-    with open_run(config.out, "finetune", config, first.fingerprints, writes=writes) as folder:
-        if folder.result is not None:
-            say(f"{config.out} is finished already")
-            return folder.result
-        task = build_task(config, corpus, first, init, precision)
-        history = fit([(task, config.training), *_last_stage(config, corpus, first, task)], folder)
+    data = load_training_data(config, precision, init)
+    first = plan_decoder(config, data, config.search, init, config.extend_vocabulary)
+
+    def train(folder: RunFolder) -> dict[str, Any]:
+        task = build_task(config, data, first, init, precision)
+        history = fit([(task, config.training), *_last_stage(config, data, first, task)], folder)
         result = {name: v for name, v in history.best.items() if name not in ("epoch", "loss")}
-        if _is_slow(config) and writes:
-            saved = SavedTower.read(config.out, CAPTIONER)
-            features = corpus.features[corpus.training :]
-            if config.train_encoder:
-                features = features_for(
-                    saved, corpus.validation, config.extraction, precision
-                ).values
-            result = validate_captions(
-                writer_for([saved], precision), features, corpus, config.text
-            )
-            if config.memory != "none" and result["CIDEr"] < history.best["CIDEr"]:
-                warn(
-                    f"validation CIDEr is {100 * result['CIDEr']:.1f} with the memory, and "
-                    f"{100 * history.best['CIDEr']:.1f} with a plain search. A memory of few "
-                    "images can mislead: try decoding with --guidance 0 --consensus 0."
-                )
-        weights = weights_of(task.model.tower, nnx.Param).values()
-        return folder.finish(
-            {
-                **result,
-                "best_epoch": history.best_epoch,
-                "parameters": sum(array.size for array in weights),
-                "seconds": round(history.seconds, 1),
-            }
+        if _is_slow(config) and folder.writes:
+            result = _with_own_search(config, data, precision, history.best["CIDEr"])
+        return result | history.facts(task.model.tower)
+
+    return run_once("finetune", config, first.fingerprints, train)
+
+
+def _with_own_search(
+    config: FinetuneConfig, data: TrainingData, precision: runtime.Precision, plain: float
+) -> Metrics:
+    saved, features = SavedDecoder.read(config.out, CAPTIONER), data.features[data.training :]
+    if config.train_encoder:
+        features = features_for(saved, data.validation, config.extraction, precision).values
+    result = validate_captions(generator_for([saved], precision), features, data, config.text)
+    if config.memory != "none" and result["CIDEr"] < plain:
+        warn(
+            f"validation CIDEr is {100 * result['CIDEr']:.1f} with the memory, and "
+            f"{100 * plain:.1f} with a plain search. A memory of few images can mislead: try "
+            "decoding with --guidance 0 --consensus 0."
         )
+    return result
 
 
 def build_task(
     config: FinetuneConfig,
-    corpus: Corpus,
-    first: FirstTower,
-    init: SavedTower | None,
+    data: TrainingData,
+    first: DecoderInit,
+    init: SavedDecoder | None,
     precision: runtime.Precision,
 ) -> Task[CaptionNetwork]:
     description = first.description
-    encoder = first_encoder(config, corpus, init) if config.train_encoder else None
+    encoder = first_encoder(config, data, init) if config.train_encoder else None
     if encoder:
         description = replace(description, encoder=replace(description.encoder, weights=TRAINED))
-    table = CaptionTable.build(
-        corpus.tokens[: corpus.training], description.vocabulary, config.text
-    )
+    table = CaptionTable.build(data.tokens[: data.training], description.vocabulary, config.text)
 
-    beam, memory = BeamConfig() if _is_slow(config) else config.beam, {}
+    beam, memory = SearchConfig() if _is_slow(config) else config.search, {}
     if config.memory != "none":
-        training = corpus.features[: corpus.training], corpus.tokens[: corpus.training]
-        memory = remember(*training, description.vocabulary, config.memory)
+        training = data.features[: data.training], data.tokens[: data.training]
+        memory = build_index(*training, description.vocabulary, config.memory)
 
     def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
-        writer = Writer([network.tower], description.vocabulary, config.text, beam)
+        generator = CaptionGenerator(
+            [network.tower.for_search()], description.vocabulary, config.text, beam
+        )
         metrics = validate_captions(
-            writer, validation_features(network, corpus), corpus, config.text
+            generator, validation_features(network, data), data, config.text
         )
         return metrics["CIDEr"], metrics
 
-    def keep(network: CaptionNetwork) -> None:
-        tower = {f"tower.{name}": array for name, array in weights_of(network.tower).items()}
-        tower |= {f"memory.{name}": array for name, array in memory.items()}
-        weights = tower | encoder_weights(network, init)
+    def save_best(network: CaptionNetwork) -> None:
+        decoder = {f"tower.{name}": array for name, array in weights_of(network.tower).items()}
+        decoder |= {f"memory.{name}": array for name, array in memory.items()}
+        weights = decoder | encoder_weights(network, init)
         description.write(config.out, CAPTIONER, weights, memory=config.memory)
 
     return Task(
         model=CaptionNetwork(first.build(config.training.seed, precision), encoder),
-        images=Pixels(corpus.examples, encoder.spec.image_size) if encoder else corpus.features,
-        batches=partial(deal_captions, table, config.training.batch_size),
-        layout=lambda batches: capacity(batches["targets"]),
+        images=Pixels(data.examples, encoder.spec.image_size) if encoder else data.features,
+        batches=partial(caption_batches, table, config.training.batch_size),
+        layout=lambda batches: capacity_of(batches["targets"]),
         loss=partial(caption_loss, config.regularisation, config.label_smoothing),
         validate=validate,
-        keep=keep,
+        save_best=save_best,
         rates=first.rates | {"encoder.": config.encoder_rate},
     )
 
 
 def _last_stage(
-    config: FinetuneConfig, corpus: Corpus, first: FirstTower, task: Task[CaptionNetwork]
+    config: FinetuneConfig, data: TrainingData, first: DecoderInit, task: Task[CaptionNetwork]
 ) -> list[Stage]:
     if not config.self_critical_epochs:
         return []
-    references, vocabulary = corpus.tokens[: corpus.training], first.description.vocabulary
+    references, vocabulary = data.tokens[: data.training], first.description.vocabulary
     objective = SelfCritical(references, vocabulary, config.text.max_length, config.regularisation)
     batches = partial(objective.batches, config.training.batch_size)
     task = replace(task, batches=batches, loss=objective.loss, layout=lambda batches: None)
@@ -138,4 +140,70 @@ def _last_stage(
 
 def _is_slow(config: FinetuneConfig) -> bool:
     """Whether epochs are compared by the default search, since the model's own takes longer."""
-    return config.memory != "none" or config.beam.beam_size > BeamConfig.beam_size
+    return config.memory != "none" or config.search.beam_size > SearchConfig.beam_size
+
+
+_SAMPLES = 5
+_COLLAPSED_SHARE = 0.8
+
+
+def validate_captions(
+    generator: CaptionGenerator,
+    features: Float[np.ndarray, "images width"],
+    data: TrainingData,
+    text: TextConfig,
+) -> Metrics:
+    examples, written = data.validation, generator.generate([features], Decoding())
+    captions = {e.name: best.text for e, (best,) in zip(examples, written, strict=True)}
+    _warn_if_collapsed(list(captions.values()))
+    references = {example.name: example.captions for example in examples}
+    scores = score(captions, references, unit=text.tokens).corpus
+    places = np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLES), dtype=int)
+    shown = [examples[place].name for place in places]
+    return {**scores, "samples": [{"image": name, "caption": captions[name]} for name in shown]}
+
+
+def _warn_if_collapsed(captions: list[str]) -> None:
+    caption, count = Counter(captions).most_common(1)[0]
+    if count > 2 and count >= _COLLAPSED_SHARE * len(captions):
+        warn(
+            f"the model writes the same caption for {count:,} of {len(captions):,} validation "
+            f"images: {caption!r}. If that lasts, train for longer, or check the features."
+        )
+
+
+class Pixels:
+    """The examples' pictures, decoded when they are asked for."""
+
+    def __init__(self, examples: Sequence[Example], size: int) -> None:
+        self._paths, self._size = np.array([example.path for example in examples]), size
+
+    def __getitem__(self, numbers: Int[np.ndarray, "*n"]) -> UInt8[np.ndarray, "*n size size 3"]:
+        with ThreadPoolExecutor() as pool:
+            pictures = pool.map(partial(load_image, size=self._size), self._paths[numbers.ravel()])
+            return np.stack(list(pictures)).reshape(*numbers.shape, self._size, self._size, 3)
+
+
+def first_encoder(config: FinetuneConfig, data: TrainingData, init: SavedDecoder | None) -> Network:
+    weights = config.extraction.encoder_weights
+    if init and init.part("encoder"):
+        return build_network(checkpoint_for(init, weights))
+    return build_network(read_checkpoint(str(data.encoder.name), weights))
+
+
+def validation_features(
+    network: CaptionNetwork, data: TrainingData
+) -> Float[np.ndarray, "n width"]:
+    if network.encoder is None:
+        return data.features[data.training :]
+    encoder = Encoder(network.encoder, TRAINED, network.tower.precision)
+    return encode_examples(encoder, data.validation).values
+
+
+def encoder_weights(network: CaptionNetwork, init: SavedDecoder | None) -> Tensors:
+    """Those that were trained, in this run or in the one that it started from."""
+    if network.encoder is None:
+        tensors = init.part("encoder") if init else {}
+    else:
+        tensors = checkpoint_tensors(network.encoder)
+    return {f"encoder.{name}": tensor for name, tensor in tensors.items()}

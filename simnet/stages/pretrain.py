@@ -9,61 +9,55 @@ import jax
 import numpy as np
 from flax import nnx
 
-from data_tools.batching import capacity
-from data_tools.caption_table import CaptionTable
-from data_tools.progress import say, warn
-from data_tools.quadruple_files import Quadruples, write_quadruples
-from data_tools.quadruples import load_quadruples
+from data_tools.io.progress import warn
+from data_tools.quadruples.building import load_quadruples
+from data_tools.quadruples.files import Quadruples, write_quadruples
+from data_tools.text.batching import capacity_of
+from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
-from simnet.decoding.config import BeamConfig
-from simnet.models.similarity import SimilarityNetwork
+from simnet.config.commands import PretrainConfig
+from simnet.config.decoding import SearchConfig
 from simnet.models.weights import weights_of
-from simnet.saved_tower import PRETRAINED
-from simnet.stages.configs import PretrainConfig
-from simnet.stages.corpus import Corpus, load_corpus
-from simnet.stages.first_tower import FirstTower, plan_tower
+from simnet.saved.decoders import PRETRAINED
+from simnet.saved.runs import RunFolder, run_once
+from simnet.similarity.network import SimilarityNetwork
+from simnet.similarity.pairs import Pairs, pair_batches, predict, predict_from_cos, similarity_loss
+from simnet.stages.decoder_init import DecoderInit, plan_decoder
+from simnet.stages.training_data import TrainingData, load_training_data
 from simnet.training.loop import fit
-from simnet.training.run_folder import RunFolder, open_run
-from simnet.training.similarity import Pairs, deal_pairs, predict, predict_from_cos, similarity_loss
-from simnet.training.task import Metrics, Task
+from simnet.training.trainer import Metrics, Task
 
 QUADRUPLES_FILE = "quadruples.npz"
 
 
 def run(config: PretrainConfig) -> dict[str, Any]:
-    """Leave the best tower in `config.out`, and return the result that run.json records."""
+    """Leave the best decoder in `config.out`, and return the result that run.json records."""
     runtime.join_hosts(config.hosts)
     precision = runtime.start(config.runtime)
-    corpus = load_corpus(config, precision)
-    first = plan_tower(config, corpus, BeamConfig())
-    writes = runtime.is_first_process()
-    with open_run(config.out, "pretrain", config, first.fingerprints, writes=writes) as folder:
-        if folder.result is not None:
-            say(f"{config.out} is finished already")
-            return folder.result
-        return folder.finish(_train(config, corpus, first, precision, folder))
+    data = load_training_data(config, precision)
+    first = plan_decoder(config, data, SearchConfig())
+    train = partial(_train, config, data, first, precision)
+    return run_once("pretrain", config, first.fingerprints, train)
 
 
-def quadruples_for(config: PretrainConfig, corpus: Corpus) -> Quadruples:
-    names = [example.name for example in corpus.examples]
-    return load_quadruples(
-        names, corpus.features, corpus.tokens, corpus.training, config.quadruples
-    )
+def quadruples_for(config: PretrainConfig, data: TrainingData) -> Quadruples:
+    names = [example.name for example in data.examples]
+    return load_quadruples(names, data.features, data.tokens, data.training, config.quadruples)
 
 
 def _train(
     config: PretrainConfig,
-    corpus: Corpus,
-    first: FirstTower,
+    data: TrainingData,
+    first: DecoderInit,
     precision: runtime.Precision,
     folder: RunFolder,
 ) -> dict[str, Any]:
-    quadruples = quadruples_for(config, corpus)
+    quadruples = quadruples_for(config, data)
     if folder.writes:
         write_quadruples(folder.path / QUADRUPLES_FILE, quadruples)
     if not quadruples.is_validation.any():
         warn("one validation image makes no pair, so the last epoch is kept")
-    task = build_task(config, corpus, first, quadruples, precision)
+    task = build_task(config, data, first, quadruples, precision)
     history = fit([(task, config.training)], folder)
 
     training, validation = split_pairs(quadruples, config)
@@ -89,35 +83,35 @@ def _train(
 
 def build_task(
     config: PretrainConfig,
-    corpus: Corpus,
-    first: FirstTower,
+    data: TrainingData,
+    first: DecoderInit,
     quadruples: Quadruples,
     precision: runtime.Precision,
 ) -> Task[SimilarityNetwork]:
     training, validation = split_pairs(quadruples, config)
-    table = CaptionTable.build(corpus.tokens, corpus.vocabulary, config.text)
+    table = CaptionTable.build(data.tokens, data.vocabulary, config.text)
 
     def validate(network: SimilarityNetwork) -> tuple[float, Metrics]:
-        errors = _errors(predict(network, validation, table, corpus.features), validation, config)
+        errors = _errors(predict(network, validation, table, data.features), validation, config)
         # Choosing the control's epoch by the true ψ would let some of it in.
-        merit = 0.0 if config.target.shuffle_targets else -errors["all"]
-        return merit, {"val_error": errors["all"], "val_errors": errors}
+        selection_score = 0.0 if config.target.shuffle_targets else -errors["all"]
+        return selection_score, {"val_error": errors["all"], "val_errors": errors}
 
-    def keep(network: SimilarityNetwork) -> None:
+    def save_best(network: SimilarityNetwork) -> None:
         head = {**asdict(config.head), "outputs": config.target.outputs}
         first.description.write(config.out, PRETRAINED, weights_of(network), head=head)
 
     seed = config.training.seed
-    rngs = nnx.Rngs(jax.random.fold_in(jax.random.key(seed), 2**31))  # apart from the tower's
-    tower = first.build(seed, precision)
+    rngs = nnx.Rngs(jax.random.fold_in(jax.random.key(seed), 2**31))  # apart from the decoder's
+    decoder = first.build(seed, precision)
     return Task(
-        model=SimilarityNetwork(tower, config.head, training.cos, training.psi, rngs),
-        images=corpus.features,
-        batches=partial(deal_pairs, training, table, config.training.batch_size),
-        layout=lambda batches: capacity(batches["targets"]),
+        model=SimilarityNetwork(decoder, config.head, training.cos, training.psi, rngs),
+        images=data.features,
+        batches=partial(pair_batches, training, table, config.training.batch_size),
+        layout=lambda batches: capacity_of(batches["targets"]),
         loss=partial(similarity_loss, config.regularisation),
         validate=validate,
-        keep=keep,
+        save_best=save_best,
         rates=first.rates,
     )
 

@@ -10,28 +10,27 @@ import jax
 import numpy as np
 from flax import nnx
 
-from data_tools.caption_table import CaptionTable
 from data_tools.datasets import DataSource, Example, Split, load_dataset
 from data_tools.errors import InputError
-from data_tools.progress import warn
-from data_tools.quadruple_files import read_quadruples
-from data_tools.text_files import parse_json, read_text
+from data_tools.io.progress import warn
+from data_tools.io.text_files import parse_json, read_text
+from data_tools.quadruples.files import read_quadruples
+from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
-from simnet.model_files import read_description, read_record
-from simnet.models.config import HeadConfig
-from simnet.models.similarity import SimilarityNetwork
+from simnet.config.commands import EvaluateConfig, PretrainConfig, TargetConfig
+from simnet.config.model import HeadConfig
+from simnet.config.settings import with_settings
 from simnet.models.weights import with_weights
-from simnet.reports.page import CaptionerSection, TowerSection, write_page
-from simnet.saved_tower import CAPTIONER, PRETRAINED, SavedTower
-from simnet.settings import with_settings
+from simnet.reports.page import CaptionerSection, PretrainingSection, write_page
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
+from simnet.saved.models import read_description, read_record
+from simnet.saved.resolve import recorded_data
+from simnet.saved.runs import METRICS_FILE, read_run, recorded_settings
+from simnet.similarity.network import SimilarityNetwork
+from simnet.similarity.pairs import predict
 from simnet.stages import evaluate_model
-from simnet.stages.configs import PretrainConfig, TargetConfig
-from simnet.stages.corpus import load_corpus
-from simnet.stages.evaluate_config import EvaluateConfig
 from simnet.stages.pretrain import QUADRUPLES_FILE, split_pairs
-from simnet.stages.resolve import recorded_data
-from simnet.training.run_folder import METRICS_FILE, RUN_FILE, read_run
-from simnet.training.similarity import predict
+from simnet.stages.training_data import load_training_data
 
 _CLUSTERS, _PER_CLUSTER, _PAIRS = 5, 8, 9
 
@@ -43,7 +42,7 @@ def run(
     folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in folders))
     kinds = {folder: read_description(folder, PRETRAINED, CAPTIONER)["kind"] for folder in folders}
     for folder in folders:  # a captioner brings the pretraining that it started from
-        init = (folder / RUN_FILE).exists() and read_run(folder)["settings"].get("init")
+        init = recorded_settings(folder).get("init")
         if isinstance(init, str) and (Path(init) / QUADRUPLES_FILE).exists():
             kinds[Path(init).resolve()] = PRETRAINED
     root = os.path.commonpath([folder.parent for folder in kinds])
@@ -67,16 +66,16 @@ def run(
     write_page(out, towers, captioners, _evenly(examples, gallery), split)
 
 
-def _tower(name: str, folder: Path, config: PretrainConfig) -> TowerSection:
+def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSection:
     saved, quadruples = (
-        SavedTower.read(folder, PRETRAINED),
+        SavedDecoder.read(folder, PRETRAINED),
         read_quadruples(folder / QUADRUPLES_FILE),
     )
     about, settings = saved.description, read_run(folder)["settings"]
     target = TargetConfig(tuple(settings["psi_metrics"]), settings["psi_target"])
     config = with_settings(config, vars(about.text) | vars(target))
     precision = runtime.start(config.runtime)
-    corpus = load_corpus(config, precision, saved)
+    corpus = load_training_data(config, precision, saved)
     found = {example.name: example for example in _with_pictures(config.source)}
     examples = [found.get(example.name, example) for example in corpus.examples]
     if [example.name for example in examples] != quadruples.names.tolist():
@@ -86,7 +85,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> TowerSection:
     head = {key: settings[key] for key in vars(HeadConfig())}
     shape = read_record(folder, {"head": head}, "head", HeadConfig)
     network = SimilarityNetwork(
-        saved.tower(precision), shape, training.cos, training.psi, nnx.Rngs(0)
+        saved.decoder(precision), shape, training.cos, training.psi, nnx.Rngs(0)
     )
     network = jax.device_put(with_weights(network, saved.weights))
     table = CaptionTable.build(corpus.tokens, about.vocabulary, about.text)
@@ -104,7 +103,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> TowerSection:
         (*(examples[image] for image in pairs.images[n]), pairs.cos[n], means[0][n], means[1][n])
         for n in _evenly(np.argsort(-means[0]).tolist(), _PAIRS)
     ]
-    return TowerSection(
+    return PretrainingSection(
         name, _epochs(folder), target.outputs, pairs.psi, predicted, clusters, shown
     )
 

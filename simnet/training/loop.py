@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import math
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,16 +9,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jax.experimental.multihost_utils import process_allgather
 
 from data_tools.errors import InputError
-from data_tools.progress import progress_bar, say
-from data_tools.tensor_files import check_shapes, read_tensors, write_tensors
-from simnet.interrupts import held_signals, stop_now
-from simnet.training.config import TrainingConfig
-from simnet.training.run_folder import RunFolder
-from simnet.training.task import Metrics, Task
-from simnet.training.trainer import Trainer, TrainState
+from data_tools.io.progress import progress_bar, say
+from data_tools.io.tensor_files import check_shapes, read_tensors, write_tensors
+from simnet.config.training import TrainingConfig
+from simnet.models.weights import weights_of
+from simnet.runtime import held_signals, stop_now
+from simnet.saved.runs import RunFolder
+from simnet.training.trainer import Metrics, Task, Trainer, TrainState
 
 STATE_VERSION = 1
 
@@ -28,18 +30,27 @@ class History:
     """The rows of metrics.jsonl."""
     best_epoch: int = 0
     best_merit: float = -math.inf
+    """The best epoch's selection score, under its stored name."""
     seconds: float = 0.0
 
     @property
     def best(self) -> Metrics:
         return self.epochs[self.best_epoch - 1]
 
+    def facts(self, model: nnx.Module) -> dict[str, Any]:
+        size = sum(array.size for array in weights_of(model, nnx.Param).values())
+        return {
+            "best_epoch": self.best_epoch,
+            "parameters": size,
+            "seconds": round(self.seconds, 1),
+        }
+
 
 Stage = tuple[Task, TrainingConfig]
 
 
 def fit(stages: Sequence[Stage], folder: RunFolder) -> History:
-    """Train from the folder's last save to the end. `task.keep` has then stored the best epoch.
+    """Train from the folder's last save to the end. The best epoch has then been stored.
 
     Each stage starts from the last weights of the one before, with a fresh optimizer.
     """
@@ -71,14 +82,16 @@ def fit(stages: Sequence[Stage], folder: RunFolder) -> History:
 
             _check_finite(state.weights, state, folder)
             model = trainer.model(state)
-            merit, metrics = trainer.task.validate(model)
+            selection_score, metrics = trainer.task.validate(model)
             loss = float(state.loss_sum) / max(float(state.loss_count), 1)
             history.epochs.append({"epoch": epoch, "loss": loss, **metrics})
-            # Of equal epochs the later wins. So does an undefined merit.
-            if not merit < history.best_merit:
-                history.best_epoch, history.best_merit = epoch, merit
+            # Of equal epochs the later wins. So does an undefined score.
+            if not selection_score < history.best_merit:
+                history.best_epoch, history.best_merit = epoch, selection_score
                 if folder.writes:
-                    trainer.task.keep(model)  # before the save, or a kill between would lose it
+                    trainer.task.save_best(
+                        model
+                    )  # before the save, or a kill between would lose it
             zeros = trainer.place([np.float32(0), np.float32(0)])
             state = state._replace(loss_sum=zeros[0], loss_count=zeros[1])
             if epoch < len(epochs) and (following := epochs[epoch][0]) is not trainer:
@@ -108,8 +121,13 @@ def save_state(folder: RunFolder, state: TrainState, history: History) -> None:
 
 
 def _named(state: TrainState) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+    """Adam's place in the optimizer's chain is no part of a stored name."""
+    return {
+        re.sub(
+            r"^moments/\d+", "moments", jax.tree_util.keystr(path, simple=True, separator="/")
+        ): leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
 
 
 def _check_finite(values: Any, state: TrainState, folder: RunFolder) -> None:

@@ -1,47 +1,40 @@
-"""Clipping, Adam or SGD, and the learning rate's schedule."""
+"""Clipping, Adam or SGD, weight decay and the learning rate's schedule, from Optax."""
 
 from collections.abc import Mapping
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
 
-from simnet.training.config import TrainingConfig
-
-Weights = dict[str, Float[Array, "..."]]
+from simnet.config.training import TrainingConfig
 
 _WARM_UP_SHARE = 0.05
 
 
-class Optimizer:
-    def __init__(self, config: TrainingConfig, steps: int, rates: Mapping[str, float]) -> None:
-        """`rates` has each weight's factor on the learning rate."""
-        self._config, self._rates = config, rates
-        self._direction = optax.scale_by_adam() if config.optimizer == "adam" else optax.identity()
-        self._schedule = optax.constant_schedule(config.learning_rate)
-        if config.schedule == "cosine":
-            warm_up = max(1, round(_WARM_UP_SHARE * steps))
-            peak = config.learning_rate
-            self._schedule = optax.warmup_cosine_decay_schedule(
-                peak / warm_up, peak, warm_up, max(steps, warm_up + 1)
-            )
+def make_optimizer(
+    config: TrainingConfig, rates: Mapping[str, float]
+) -> optax.GradientTransformation:
+    """Gives the update at a learning rate of 1. `rates` has each weight's factor on that rate."""
 
-    def start(self, weights: Weights) -> Any:
-        return self._direction.init(weights)
+    # One factor fuses into the update, where `clip_by_global_norm` would select between two copies.
+    def clip(gradients: optax.Updates, _: object) -> optax.Updates:
+        limit = config.clip_norm
+        return optax.tree.scale(limit / jnp.maximum(optax.tree.norm(gradients), limit), gradients)
 
-    def step(
-        self, number: Int[Array, ""], weights: Weights, moments: Any, gradients: Weights
-    ) -> tuple[Weights, Any]:
-        if limit := self._config.clip_norm:
-            # One factor, which fuses into the update, where optax would select between two copies.
-            factor = limit / jnp.maximum(optax.tree.norm(gradients), limit)
-            gradients = {name: factor * gradient for name, gradient in gradients.items()}
-        directions, moments = self._direction.update(gradients, moments)
-        rate, updated = self._schedule(number), {}
-        for name, weight in weights.items():
-            direction = directions[name]
-            if self._config.weight_decay and weight.ndim > 1:
-                direction += self._config.weight_decay * weight
-            updated[name] = weight - rate * self._rates[name] * direction
-        return updated, moments
+    def matrices(weights: optax.Params) -> optax.Params:
+        return jax.tree.map(lambda weight: weight.ndim > 1, weights)
+
+    parts = [optax.stateless(clip)] if config.clip_norm else []
+    parts += [optax.scale_by_adam()] if config.optimizer == "adam" else []
+    parts += [optax.add_decayed_weights(config.weight_decay, matrices)] * bool(config.weight_decay)
+    groups = {str(rate): optax.scale(-rate) for rate in rates.values()}
+    return optax.chain(*parts, optax.partition(groups, {n: str(r) for n, r in rates.items()}))
+
+
+def make_schedule(config: TrainingConfig, steps: int) -> optax.Schedule:
+    peak, warm_up = config.learning_rate, max(1, round(_WARM_UP_SHARE * steps))
+    if config.schedule == "constant":
+        return optax.constant_schedule(peak)
+    return optax.warmup_cosine_decay_schedule(
+        peak / warm_up, peak, warm_up, max(steps, warm_up + 1)
+    )

@@ -1,22 +1,60 @@
-"""A task's compiled training steps, with the rows of each batch spread over all devices."""
+"""A task, and its compiled training steps, with the rows of each batch spread over all devices."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from data_tools.batching import NO_ITEM, spread
+from data_tools.text.batching import NO_ITEM, spread
+from simnet.config.training import TrainingConfig
 from simnet.models.weights import Model, weights_of, with_weights
 from simnet.runtime import DATA_AXIS, global_mesh, replicated
-from simnet.training.config import TrainingConfig
-from simnet.training.optimizer import Optimizer, Weights
-from simnet.training.task import Batch, Batches, Task
+from simnet.training.optimizer import make_optimizer, make_schedule
+
+Batches = dict[str, np.ndarray]
+"""An epoch: arrays of [steps, batch, …], all of which hold -1 in a row that is empty."""
+Batch = dict[str, Array]
+"""One device's rows of one step."""
+Metrics = dict[str, Any]
+Weights = dict[str, Float[Array, "..."]]
+
+
+class ImageStore(Protocol):
+    """Features, regions or pixels, for any array of image numbers. A NumPy array will do."""
+
+    def __getitem__(self, numbers: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Task(Generic[Model]):
+    model: Model
+    """With its first weights. Its `nnx.Param`s are trained."""
+    images: ImageStore
+    batches: Callable[[np.random.Generator], Batches]
+    """An epoch's batches, always of the same shape. Its "images" holds numbers of `images`."""
+    loss: Callable[[Model, Batch, Any], tuple[Float[Array, ""], Float[Array, ""]]]
+    """A sum, and the count to divide it by.
+
+    In the batch, "images" holds the images themselves, and "seeds" a uint32 for each row.
+    The last argument is the result of `layout`.
+    """
+    validate: Callable[[Model], tuple[float, Metrics]]
+    """A score by which the best epoch is chosen, and the figures to record."""
+    save_best: Callable[[Model], None]
+    """Stores the best model so far."""
+    layout: Callable[[Batches], Hashable] = lambda batches: None
+    """The sizes that compiled code needs, from arrays of [steps * devices, rows, …]."""
+    rates: Mapping[str, float] = field(default_factory=dict)
+    """Factors on the learning rate for weights whose names begin so. 0 freezes them."""
+
 
 # A CPU gains from several steps in a call too: each call faults its scratch memory in anew.
 _STEPS_ON_CPU, _STEPS_ON_ACCELERATOR = 8, 32
@@ -36,12 +74,13 @@ class TrainState(NamedTuple):
 class Trainer(Generic[Model]):
     def __init__(self, task: Task[Model], config: TrainingConfig) -> None:
         self.task, self.config, self._mesh = task, config, global_mesh()
-        numbers = self._deal(epoch=0)["images"]
+        numbers = self._batches(epoch=0)["images"]
         self.steps_per_epoch = len(numbers)
 
         rates = {name: self._rate(name) for name in weights_of(task.model, nnx.Param)}
         self._rates = {name: rate for name, rate in rates.items() if rate}
-        self._optimizer = Optimizer(config, config.epochs * len(numbers), self._rates)
+        self._optimizer = make_optimizer(config, self._rates)
+        self._schedule = make_schedule(config, config.epochs * len(numbers))
         fixed = {n: array for n, array in weights_of(task.model).items() if n not in self._rates}
         self._fixed = self.place(fixed)
         self._resident = self.place(task.images) if _fits_on_device(task.images) else None
@@ -76,7 +115,7 @@ class Trainer(Generic[Model]):
         epoch, done = divmod(int(state.step), self.steps_per_epoch)
         batches = {
             name: spread(array, self._mesh.size, NO_ITEM)
-            for name, array in self._deal(epoch).items()
+            for name, array in self._batches(epoch).items()
         }
         by_device = {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()}
         layout = self.task.layout(by_device)
@@ -90,10 +129,10 @@ class Trainer(Generic[Model]):
             yield state
 
     def _start(self, weights: Weights) -> Any:
-        shapes = jax.eval_shape(self._optimizer.start, weights)
+        shapes = jax.eval_shape(self._optimizer.init, weights)
         return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
-    def _deal(self, epoch: int) -> Batches:
+    def _batches(self, epoch: int) -> Batches:
         generator = np.random.default_rng([self.config.seed, epoch])
         batches = self.task.batches(generator)
         rows = batches["images"].shape[:2]
@@ -149,7 +188,8 @@ class Trainer(Generic[Model]):
         def step(index: Array, state: TrainState) -> TrainState:
             batch = {name: array[index] for name, array in batches.items()}
             grads, (total, count) = gradients(state.weights, fixed, resident, batch)
-            weights, moments = self._optimizer.step(state.step, state.weights, state.moments, grads)
+            updates, moments = self._optimizer.update(grads, state.moments, state.weights)
+            weights = optax.tree.add_scale(state.weights, self._schedule(state.step), updates)
             return TrainState(
                 state.step + 1, weights, moments, state.loss_sum + total, state.loss_count + count
             )

@@ -2,16 +2,25 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.batching import NO_ITEM, capacity, deal, spread
-from data_tools.caption_table import CaptionTable
-from data_tools.vocabulary import END, NO_WORD, START, UNKNOWN, TextConfig, Vocabulary
+from data_tools.text.batching import NO_ITEM, capacity_of, make_batches, spread
+from data_tools.text.vocabulary import (
+    END,
+    NO_WORD,
+    START,
+    UNKNOWN,
+    CaptionTable,
+    TextConfig,
+    Vocabulary,
+)
 
 
 @given(
     st.lists(st.integers(1, 17), min_size=1, max_size=200), st.integers(1, 40), st.integers(1, 5)
 )
 def test_every_item_reaches_one_device_once(lengths, batch_size, devices):
-    dealt = spread(deal(np.array(lengths), batch_size, np.random.default_rng(0)), devices, NO_ITEM)
+    dealt = spread(
+        make_batches(np.array(lengths), batch_size, np.random.default_rng(0)), devices, NO_ITEM
+    )
     assert dealt.shape[:2] == (-(-len(lengths) // batch_size), devices)
     assert sorted(dealt[dealt != NO_ITEM]) == list(range(len(lengths)))
     assert (dealt != NO_ITEM).sum(axis=(1, 2)).max() <= batch_size
@@ -20,7 +29,7 @@ def test_every_item_reaches_one_device_once(lengths, batch_size, devices):
 @given(st.integers(0, 2**32 - 1), st.integers(1, 60))
 def test_the_capacity_holds_every_batch(seed, rows):
     targets = np.random.default_rng(seed).integers(NO_WORD, 90, (3, rows, 5))
-    room = capacity(targets)
+    room = capacity_of(targets)
     for batch in targets:
         assert room.tokens >= (batch != NO_WORD).sum()
         assert room.words >= len({START, *batch[batch != NO_WORD]})

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_tools import feature_store
 from data_tools.errors import InputError
-from data_tools.feature_names import match_names
-from data_tools.feature_store import FeatureFile, Features, write_features
+from data_tools.features import files as feature_store
+from data_tools.features.files import FeatureFile, Features, match_names, write_features
 
 SAMPLE = Path(__file__).parents[1] / "formats" / "features-1.npz"
 NAMES = ("007.jpg", "café.jpg", "fox.jpg")

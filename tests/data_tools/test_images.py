@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from data_tools.errors import InputError
-from data_tools.images import find_images, load_image
+from data_tools.io.images import find_images, load_image
 
 PHOTOS = Path(__file__).parents[1] / "inputs/photos"
 ORIENTATION = 274

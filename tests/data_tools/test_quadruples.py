@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools import quadruples
-from data_tools.clustering import cosines, count_pairs, draw_pairs
 from data_tools.errors import InputError
 from data_tools.metrics import METRICS, Frequencies, PairScorer
-from data_tools.quadruples import QuadrupleConfig, load_quadruples
-from simnet.stages.configs import PSI_METRICS
+from data_tools.quadruples import building as quadruples
+from data_tools.quadruples.building import QuadrupleConfig, load_quadruples
+from data_tools.quadruples.clustering import cosines, count_pairs, draw_pairs
+from simnet.config.commands import PSI_METRICS
 
 NAMES = [f"{number}.jpg" for number in range(80)]
 GROUPS = np.arange(80) % 4

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_tools.datasets import Example
+from data_tools.datasets.results import match_results, read_results, write_results
 from data_tools.errors import InputError
-from data_tools.results import match_results, read_results, write_results
 
 SAMPLE = b'[{"image_id": 42, "caption": "a dog"}, {"image_id": "b.jpg", "caption": "caf\xc3\xa9"}]'
 SCALARS = (

@@ -1,7 +1,7 @@
 import pytest
 
 from data_tools.errors import InputError
-from data_tools.text_files import read_json, read_text
+from data_tools.io.text_files import read_json, read_text
 
 
 @pytest.mark.parametrize(("saved_as", "flag"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16")])

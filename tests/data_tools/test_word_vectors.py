@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
-from data_tools.word_vectors import read_word_vectors
+from data_tools.text.word_vectors import read_word_vectors
 
 VECTORS = Path(__file__).parents[1] / "inputs/vectors"
 PIECES = [b"fox", b" ", b"\n", b"\t", b"1", b"-.5", b"e99", b"nan", b"\xc2\xa0", b"\xff", b"2 2\n"]

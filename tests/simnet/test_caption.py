@@ -14,12 +14,12 @@ from PIL import Image
 import simnet as package
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
-from data_tools.images import load_image
+from data_tools.io.images import load_image
 from simnet import Captioner, Decoding, InputError
 from simnet.__main__ import COMMANDS, dispatch
 from simnet.encoders import networks, streaming, weights
-from simnet.model_files import read_weights
-from simnet.stages import resolve
+from simnet.saved import resolve
+from simnet.saved.models import read_weights
 from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny, tiny_tensors
 
 

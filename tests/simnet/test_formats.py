@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
-from data_tools.feature_store import FeatureFile
-from data_tools.quadruple_files import read_quadruples
-from data_tools.tensor_files import read_tensors, write_tensors
+from data_tools.features.files import FeatureFile
+from data_tools.io.tensor_files import read_tensors, write_tensors
+from data_tools.quadruples.files import read_quadruples
 from simnet import Captioner
-from simnet.saved_tower import CAPTIONER, PRETRAINED, SavedTower
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.resolve import resolve
-from simnet.training.run_folder import read_run
+from simnet.config.commands import FinetuneConfig
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
+from simnet.saved.resolve import resolve
+from simnet.saved.runs import read_run
 
 SAMPLES = Path(__file__).parents[1] / "formats"
 DATA = "--data", SAMPLES / "toy/captions.csv", "--features", SAMPLES / "toy/features.npz"
@@ -80,8 +80,8 @@ def test_an_ablation_of_version_1_keeps_its_rows(simnet, tmp_path):
 
 
 def test_a_pretrained_tower_and_quadruples_of_version_1_open():
-    saved = SavedTower.read(SAMPLES / "pretrained-1", PRETRAINED)
-    assert saved.tower("float32").embedding.shape == (len(saved.description.vocabulary), 8)
+    saved = SavedDecoder.read(SAMPLES / "pretrained-1", PRETRAINED)
+    assert saved.decoder("float32").embedding.shape == (len(saved.description.vocabulary), 8)
     quadruples = read_quadruples(SAMPLES / "pretrained-1/quadruples.npz")
     result = read_run(SAMPLES / "pretrained-1")["result"]
     assert quadruples.psi.shape == (result["training_pairs"] + result["validation_pairs"], 7)
@@ -162,7 +162,7 @@ def test_any_value_in_a_models_json_gives_a_model_or_our_error(scratch, name, da
     (model / name).write_text(json.dumps(document))
     try:
         config = resolve(FinetuneConfig, {"init": model})
-        assert SavedTower.read(model, CAPTIONER).tower("float32").config == config.model
+        assert SavedDecoder.read(model, CAPTIONER).decoder("float32").config == config.model
     except InputError as error:
         assert str(model) in str(error)  # noqa: PT017
 

@@ -9,27 +9,26 @@ from pathlib import Path
 
 import pytest
 
-from simnet import shipped
-from simnet.model_files import read_weights
-from simnet.saved_tower import CAPTIONER, TowerDescription
-from simnet.stages.configs import FinetuneConfig
-from simnet.stages.resolve import resolve
+from simnet.config.commands import FinetuneConfig
+from simnet.saved.decoders import CAPTIONER, DecoderDescription
+from simnet.saved.models import SHIPPED, locate, read_weights
+from simnet.saved.resolve import resolve
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_it_is_small_has_no_captions_and_is_what_its_preset_makes():
-    folder = shipped.locate(shipped.NAME)
+    folder = locate(SHIPPED)
     assert sum(file.stat().st_size for file in folder.iterdir()) < 20e6
     assert not any(
         name.startswith(("memory.captions", "memory.keys")) for name in read_weights(folder)
     )
     about, preset = (
-        TowerDescription.read(folder, CAPTIONER),
+        DecoderDescription.read(folder, CAPTIONER),
         resolve(FinetuneConfig, {"preset": "best", "data": ROOT}),
     )
-    assert (about.model, about.decoding) == (preset.model, preset.beam)
-    adapted = resolve(FinetuneConfig, {"init": shipped.NAME, "data": ROOT})
+    assert (about.model, about.decoding) == (preset.model, preset.search)
+    adapted = resolve(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
     assert (adapted.init, adapted.model, adapted.memory) == (folder, preset.model, "distilled")
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import UInt64
 from numpy import ndarray
 
+from data_tools.io.progress import say
+from data_tools.io.storage import atomic_write, cache_dir
 from data_tools.metrics import keys
 from data_tools.metrics.meteor.word_lists import meteor_file
-from data_tools.progress import say
-from data_tools.storage import atomic_write, cache_dir
 
 LONGEST_PHRASE = 7
 _BLOCK_BYTES = 1 << 24

@@ -7,7 +7,7 @@ import pytest
 
 from data_tools.datasets import SPLITS, DataSource, load_dataset, scenes
 from data_tools.datasets.scenes import COLOURS, SHAPES, built_in_scenes, write_scenes
-from data_tools.images import load_image
+from data_tools.io.images import load_image
 
 
 def contents(folder):

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.batching import NO_ITEM
 from data_tools.questions.table import QuestionTable
-from data_tools.vocabulary import Vocabulary
+from data_tools.text.batching import NO_ITEM
+from data_tools.text.vocabulary import Vocabulary
 
 VOCABULARY = Vocabulary.build([list("abc")], 1)
 

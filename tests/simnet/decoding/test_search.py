@@ -1,6 +1,7 @@
 from collections import Counter
 from functools import cache, partial
 from itertools import product
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,15 +11,15 @@ from scipy.stats import chisquare
 
 from benchmarks import pytorch_captioner
 from data_tools.errors import InputError
-from data_tools.vocabulary import END, SPECIAL_WORDS, TextConfig, Vocabulary
-from simnet.decoding.config import BeamConfig, Decoding
-from simnet.decoding.consensus import Hints, guided_search
+from data_tools.text.vocabulary import END, SPECIAL_WORDS, TextConfig, Vocabulary
+from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.model import ModelConfig
+from simnet.decoding.generator import CaptionGenerator
 from simnet.decoding.sampling import narrowed
-from simnet.decoding.writer import Writer
-from simnet.models.config import ModelConfig
 from simnet.models.weights import weights_of, with_weights
+from simnet.similarity.guidance import GuidedSearch, Hints
 from tests.simnet.models import plain
-from tests.simnet.models.towers import FEATURES, random_batch, random_tower
+from tests.simnet.models.random_decoders import FEATURES, random_batch, random_decoder
 
 LENGTH = 3
 VOCABULARY = Vocabulary((*SPECIAL_WORDS, "x", "y", "z"))
@@ -29,12 +30,12 @@ SEQUENCES = [words for n in range(1, LENGTH + 1) for words in product("xyz", rep
 
 @cache
 def tower(seed=0):
-    return random_tower(CONFIG, seed, len(VOCABULARY), scale=0.8)
+    return random_decoder(CONFIG, seed, len(VOCABULARY), scale=0.8)
 
 
 def write(*towers, images=IMAGES, **decoding):
-    writer = Writer(towers, VOCABULARY, TextConfig(max_length=LENGTH), BeamConfig())
-    return writer.write([images] * len(towers), Decoding(**decoding))
+    generator = CaptionGenerator(towers, VOCABULARY, TextConfig(max_length=LENGTH), SearchConfig())
+    return generator.generate([images] * len(towers), Decoding(**decoding))
 
 
 def next_word_odds(image, *towers):
@@ -84,20 +85,22 @@ def test_a_beam_of_one_and_sampling_the_top_word_are_greedy():
 
 def narrow_beam():
     vocabulary = Vocabulary((*SPECIAL_WORDS, *"abcdefgh"))
-    model = random_tower(ModelConfig("ST", 6), 3, scale=1.0)
+    model = random_decoder(ModelConfig("ST", 6), 3, scale=1.0)
     model = with_weights(model, {"words.bias": np.float32([2.5] + [0] * 10)})  # so captions end
-    writer = Writer([model], vocabulary, TextConfig(max_length=12), BeamConfig(3, 0.0))
-    return writer, model, vocabulary
+    generator = CaptionGenerator(
+        [model], vocabulary, TextConfig(max_length=12), SearchConfig(3, 0.0)
+    )
+    return generator, model, vocabulary
 
 
 def test_a_narrow_beam_equals_pytorchs():
-    writer, model, vocabulary = narrow_beam()
+    generator, model, vocabulary = narrow_beam()
     images = 4 * random_batch(64)[0]
     peer = pytorch_captioner.Tower(FEATURES, len(vocabulary), 6, 1).load(weights_of(model)).eval()
     theirs = pytorch_captioner.beam_search(peer, torch.tensor(images), 3, 12)
     pairs = [
         (ours.text, " ".join(vocabulary.decode(words)))
-        for (ours,), words in zip(writer.write([images], Decoding()), theirs, strict=True)
+        for (ours,), words in zip(generator.generate([images], Decoding()), theirs, strict=True)
         if len(ours.text.split()) < 12
     ]
     assert len(set(pairs)) > 3
@@ -105,11 +108,11 @@ def test_a_narrow_beam_equals_pytorchs():
 
 
 def test_a_batch_that_is_halved_on_the_way_equals_small_ones():
-    writer, _, _ = narrow_beam()
+    generator, _, _ = narrow_beam()
     images = 4 * random_batch(128)[0]
 
     def texts(images):
-        return [[c.text for c in best] for best in writer.write([images], Decoding(n_best=3))]
+        return [[c.text for c in best] for best in generator.generate([images], Decoding(n_best=3))]
 
     whole = texts(images)
     steps = np.array([max(len(text.split()) for text in best) for best in whole])
@@ -153,11 +156,15 @@ def test_sampling_follows_the_models_distribution(temperature):
 
 
 def test_samples_depend_on_the_seed_and_the_images_number_alone():
-    writer = Writer([tower()], VOCABULARY, TextConfig(max_length=LENGTH), BeamConfig())
+    generator = CaptionGenerator(
+        [tower()], VOCABULARY, TextConfig(max_length=LENGTH), SearchConfig()
+    )
 
     def texts(seed, start=0):
         decoding = Decoding(sample=True, n_best=8, seed=seed)
-        return [[c.text for c in each] for each in writer.write([IMAGES[start:]], decoding, start)]
+        return [
+            [c.text for c in each] for each in generator.generate([IMAGES[start:]], decoding, start)
+        ]
 
     assert texts(0)[3:] == texts(0, start=3)
     assert texts(0) != texts(1)
@@ -196,7 +203,7 @@ def test_impossible_decoding_is_refused(decoding):
         Decoding(**decoding)
 
 
-def test_guidance_pays_each_phrase_once_when_it_is_whole():
+def test_a_phrase_gets_its_bonus_once_when_it_is_whole():
     x, y, z = 3, 4, 5
     phrases = {(x,): 3.0, (z, y): 5.0, (y, y, y): 9.0}
     words = np.array([[[-1] * (4 - len(phrase)) + list(phrase) for phrase in phrases]] * 5)
@@ -204,9 +211,7 @@ def test_guidance_pays_each_phrase_once_when_it_is_whole():
 
     @jax.jit
     def search(model, hints):
-        table, config = model.project_words(model.embedding[...]), BeamConfig(18, 0.0)
-        step = lambda state, last: model.step(state, table[last])  # noqa: E731
-        return guided_search(step, model.start(IMAGES), hints, LENGTH, config)
+        return GuidedSearch(LENGTH, SearchConfig(18, 0.0))(model, *model.start(IMAGES), hints)
 
     def total(words, odds):
         numbers = [*map(VOCABULARY.words.index, words), END][:LENGTH]
@@ -223,11 +228,13 @@ def test_guidance_pays_each_phrase_once_when_it_is_whole():
 
 
 def test_a_guided_search_never_loops_and_keeps_a_caption_that_has_ended():
-    def step(state, last):  # x and y are likely at every step, and END never is
+    def step(context, state, last):  # x and y are likely at every step, and END never is
         return state, jax.numpy.tile(np.float32([-9, 0, 0, 5, 4, -20]), (len(last), 1))
 
     hints = jax.device_put(Hints(np.zeros((1, 1, 4), np.int32), np.zeros((1, 1), np.float32)))
-    found = guided_search(step, hints.pay, hints, 8, BeamConfig(4, 0.0, 2.0))
+    found = GuidedSearch(8, SearchConfig(4, 0.0, 2.0))(
+        SimpleNamespace(step=step), None, hints.bonus, hints
+    )
     assert found.finished[0].tolist()[::3] == [True, False]
     for words in map(VOCABULARY.decode, found.words[0].tolist()):
         triples = list(zip(words, words[1:], words[2:], strict=False))

@@ -16,7 +16,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from benchmarks.pytorch_encoders import NETWORKS, random_network
-from data_tools.images import load_image
+from data_tools.io.images import load_image
 from simnet.encoders import siglip
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv

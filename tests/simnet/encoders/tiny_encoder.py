@@ -42,10 +42,11 @@ def save_tiny(path, seed=0, width=2048):
 
 
 def extract_with_halts(photos, weights, out):
-    from data_tools import feature_cache
+    from data_tools.features import cache as feature_cache
+    from simnet.config.commands import FeatureConfig
+    from simnet.encoders.features import load_regions
     from simnet.encoders.loading import Encoder
     from simnet.extract import main
-    from simnet.stages.features import FeatureConfig, load_regions
 
     def halting(event, function):
         def halt_then_call(*arguments, **options):

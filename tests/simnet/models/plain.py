@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from data_tools.vocabulary import NO_WORD, START
+from data_tools.text.vocabulary import NO_WORD, START
 
 
 def dense(weights, name, x):

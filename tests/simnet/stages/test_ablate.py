@@ -16,14 +16,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_tools.run_table import read_rows
+from data_tools.metrics.run_table import read_rows
 from simnet.__main__ import dispatch
+from simnet.config.ablation import Grid
 from simnet.encoders import networks, weights
 from simnet.reports.comparison import markdown
+from simnet.stages import ablate as runner
 from simnet.stages import finetune
-from simnet.stages.ablation import runner
-from simnet.stages.ablation.config import Grid
-from simnet.stages.ablation.plan import plan_runs
+from simnet.stages.ablation_plan import plan_runs
 from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny
 from tests.toy import TINY, write_toy
 
@@ -121,7 +121,7 @@ def test_varied_values_are_read_as_their_flags_read_them(
     data, simnet, refusal, monkeypatch, tmp_path
 ):
     seen = []
-    monkeypatch.setattr(runner, "carry_out", lambda runs, *_: seen.extend(runs) or [])
+    monkeypatch.setattr(runner, "run_ablation", lambda runs, *_: seen.extend(runs) or [])
     vary = (
         "--vary",
         "psi-metrics=CIDEr,Bleu_1+METEOR",

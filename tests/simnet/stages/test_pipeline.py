@@ -7,14 +7,14 @@ import unicodedata
 import numpy as np
 import pytest
 
-from data_tools.feature_store import FeatureFile, Features, write_features
+from data_tools.features.files import FeatureFile, Features, write_features
 from data_tools.metrics import METRICS
 from simnet import Captioner, InputError
-from simnet.model_files import read_weights
+from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.models.weights import weights_of
-from simnet.saved_tower import CAPTIONER, PRETRAINED, SavedTower, TowerDescription
-from simnet.stages.configs import FinetuneConfig, PretrainConfig
-from simnet.stages.resolve import resolve
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
+from simnet.saved.models import read_weights
+from simnet.saved.resolve import resolve
 from tests.simnet.models import plain
 from tests.toy import ANIMALS, COLOURS, PRETRAINING, TINY, WORDINGS, write_toy
 
@@ -29,7 +29,7 @@ def test_pretraining_beats_the_mean_and_moves_every_weight_of_the_tower(pretrain
     errors = read(pretrained / "run.json")["result"]["errors"]
     assert max(errors["network"]["all"], errors["cos"]["all"]) < errors["mean"]["all"] / 2
     assert set(errors["network"]) == {"all", *METRICS}
-    first = weights_of(TowerDescription.read(pretrained, PRETRAINED).new_tower(0, "float32"))
+    first = weights_of(DecoderDescription.read(pretrained, PRETRAINED).new_decoder(0, "float32"))
     saved = read_weights(pretrained)
     assert [name for name in first if np.array_equal(first[name], saved[f"tower.{name}"])] == []
     with np.load(pretrained / "quadruples.npz") as file:
@@ -65,7 +65,7 @@ def test_the_captioner_names_what_unseen_images_show(finetuned, simnet_json, tmp
 
 
 def test_perplexity_is_that_of_the_plain_form(finetuned, toy, simnet_json):
-    saved, numbers = SavedTower.read(finetuned, CAPTIONER), np.repeat(np.arange(72, 96), 3)
+    saved, numbers = SavedDecoder.read(finetuned, CAPTIONER), np.repeat(np.arange(72, 96), 3)
     texts = [
         WORDINGS[row % 3].format(COLOURS[n % 3], ANIMALS[n % 4]) for row, n in enumerate(numbers)
     ]
@@ -251,7 +251,7 @@ def test_flags_beat_init_which_beats_the_preset(pretrained, toy, tmp_path):
     assert (alone.from_scratch, alone.extraction.encoder) == (True, "inception-v3")
     assert resolve(PretrainConfig, typed | {"features": toy[3]}).extraction.encoder is None
     started = resolve(FinetuneConfig, typed | {"init": pretrained, "max_length": 9})
-    assert (started.model.hidden_size, started.text.max_length, started.beam.beam_size) == (
+    assert (started.model.hidden_size, started.text.max_length, started.search.beam_size) == (
         32,
         9,
         1,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 
-from simnet.model_files import read_weights
+from simnet.saved.models import read_weights
 from simnet.training import trainer
 from tests.simnet.training.test_interruptions import wait_for_a_save
 from tests.toy import PRETRAINING, TINY, finish, run_process, start_process
@@ -89,8 +89,8 @@ SHARES = """
 import json, sys, jax, numpy as np
 from flax import nnx
 from simnet import runtime
-from simnet.training.config import TrainingConfig
-from simnet.training.task import Task
+from simnet.config.training import TrainingConfig
+from simnet.training.trainer import Task
 from simnet.training.trainer import Trainer
 
 runtime.join_hosts(runtime.HostsConfig(sys.argv[1], 2, int(sys.argv[2])))

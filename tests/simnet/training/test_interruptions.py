@@ -9,8 +9,8 @@ import time
 import numpy as np
 import pytest
 
-from data_tools.tensor_files import read_tensors
-from simnet.model_files import read_weights
+from data_tools.io.tensor_files import read_tensors
+from simnet.saved.models import read_weights
 from simnet.training import loop
 from simnet.training.trainer import Trainer
 from tests.toy import PRETRAINING, TINY, finish, run_process, start_process

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from data_tools.metrics.rewards import Rewards
-from data_tools.vocabulary import END, SPECIAL_WORDS, Vocabulary
-from simnet.decoding.decoder import allowed
-from simnet.models.config import DropoutConfig, ModelConfig
+from data_tools.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
+from simnet.config.model import DropoutConfig, ModelConfig
+from simnet.decoding.protocol import allowed
 from simnet.models.weights import weights_of, with_weights
 from simnet.training import loop
-from simnet.training.captioning import CaptionNetwork
+from simnet.training.objectives import CaptionNetwork
 from simnet.training.self_critical import SelfCritical
 from tests.simnet.models import plain
-from tests.simnet.models.towers import random_batch, random_tower
+from tests.simnet.models.random_decoders import random_batch, random_decoder
 from tests.toy import TINY
 
 VOCABULARY = Vocabulary((*SPECIAL_WORDS, "x", "y"))
@@ -26,7 +26,7 @@ REFERENCES = [[["x", "y"]], [["y"]], [["y", "y", "y"]]]
 
 def test_the_mean_gradient_is_that_of_the_expected_reward():
     config = ModelConfig("ST", 4, conditioning="pre-inject+merge")
-    tower, image = random_tower(config, words=len(VOCABULARY)), random_batch(1)[0]
+    tower, image = random_decoder(config, words=len(VOCABULARY)), random_batch(1)[0]
     # Every outcome at a limit of two words. A third word stands for an unfinished caption.
     outcomes = [words for count in (1, 2, 3) for words in product("xy", repeat=count)]
     targets = VOCABULARY.encode(outcomes, 3)[:, :3]

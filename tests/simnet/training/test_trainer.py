@@ -3,22 +3,21 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from simnet.models.products import Dense
-from simnet.training.config import TrainingConfig
-from simnet.training.task import Task
-from simnet.training.trainer import Trainer
+from simnet.config.training import TrainingConfig
+from simnet.models.kernels.linear import Linear
+from simnet.training.trainer import Task, Trainer
 
 
 @pytest.mark.parametrize(("dtype", "in_a_loop"), [("float32", True), ("uint8", False)])
 def test_a_cpu_trains_on_pixels_outside_any_loop(dtype, in_a_loop):
     """Inside one, XLA takes minutes over a step of ResNet-50."""
     task = Task(
-        model=Dense(2, 1, "float32", nnx.Rngs(0)),
+        model=Linear(2, 1, "float32", nnx.Rngs(0)),
         images=np.ones((4, 2), dtype),
         batches=lambda generator: {"images": np.arange(4).reshape(2, 2)},
         loss=lambda model, batch, layout: (model(batch["images"] / 1).sum(), jnp.float32(2)),
         validate=None,
-        keep=None,
+        save_best=None,
     )
     trainer = Trainer(task, TrainingConfig())
     run, programs = trainer._run, []

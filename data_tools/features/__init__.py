@@ -1,0 +1,1 @@
+"""Image features on disk: feature files, the cache and mapped regions."""

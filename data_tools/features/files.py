@@ -1,0 +1,223 @@
+"""Feature files: NumPy archives with `names` and `features`, ours or anyone's.
+
+Rows are read a block at a time, so a file costs the memory of the rows that are asked for.
+"""
+
+import json
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.lib import format as npy
+
+from data_tools.datasets.findings import enumerate_cases
+from data_tools.errors import InputError
+from data_tools.io.images import IMAGE_SUFFIXES
+from data_tools.io.storage import atomic_write, check_version
+
+FORMAT_VERSION = 1
+MAX_WIDTH = 1_000_000
+
+_BLOCK_BYTES = 2**24
+_MAX_TEXT_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Features:
+    """One row of numbers for each image."""
+
+    names: tuple[str, ...]
+    values: Float[np.ndarray, "images width"]
+    """float16 or float32."""
+    encoder: str | None = None
+    weights: str | None = None
+    """A fingerprint of the encoder's weights."""
+
+
+def write_features(path: Path, features: Features) -> None:
+    """Write an archive that `numpy.load` opens. Equal features give equal bytes."""
+    about = {"version": FORMAT_VERSION, "encoder": features.encoder, "weights": features.weights}
+    arrays = {
+        "names": np.array(features.names, dtype=str),
+        "features": features.values,
+        "simnet": np.array(json.dumps(about)),
+    }
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+
+
+class FeatureFile:
+    """A feature file's names, width and origin. Its rows are read when they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._open() as archive:
+            self.encoder, self.weights = self._read_origin(archive)
+            self.names = self._read_names(archive)
+            with self._member(archive, "features") as member:
+                shape, _, dtype = self._read_header(member, "features")
+        if dtype.kind not in "fiu" or len(shape) < 2 or any(side != 1 for side in shape[2:]):
+            raise InputError(
+                f"{path}: `features` holds {dtype} values of shape {shape}. "
+                "Save numbers, with one row for each image."
+            )
+        if shape[0] != len(self.names):
+            raise InputError(
+                f"{path} has {len(self.names):,} names and {shape[0]:,} rows of features. "
+                "Save one row for each name."
+            )
+        if not 0 < shape[1] <= MAX_WIDTH:
+            raise InputError(f"{path}: rows are {shape[1]:,} wide. Save 1 to {MAX_WIDTH:,} values.")
+        self.width = shape[1]
+
+    def read(self, names: Sequence[str] | None = None) -> Features:
+        """The rows of `names` in that order, or all rows. Each must be there and be finite."""
+        names = self.names if names is None else tuple(names)
+        rows = match_names(names, self.names)
+        if missing := [name for name, row in zip(names, rows, strict=True) if row < 0]:
+            raise InputError(
+                f"{self.path} has no features for {enumerate_cases(missing, most=3)}. It holds "
+                f"{enumerate_cases(list(self.names), most=2) or 'nothing'}. Extract features for "
+                "this data, or leave --features out."
+            )
+        values = self._read_rows(rows)
+        # The extremes show NaN and infinity without a mask as large as the features.
+        finite = np.isfinite(values.min(axis=1)) & np.isfinite(values.max(axis=1))
+        if faulty := [names[row] for row in np.flatnonzero(~finite)]:
+            raise InputError(
+                f"{self.path}: the features of {enumerate_cases(faulty, most=3)} hold NaN or "
+                "infinity. Extract them again."
+            )
+        return Features(names, values, self.encoder, self.weights)
+
+    def _read_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
+        with self._open() as archive, self._member(archive, "features") as member:
+            _, by_columns, dtype = self._read_header(member, "features")
+            half = dtype.kind == "f" and dtype.itemsize == 2
+            values = np.empty((len(rows), self.width), np.float16 if half else np.float32)
+            with np.errstate(over="ignore", invalid="ignore"):
+                if by_columns:
+                    for start, block in _blocks(member, self.width, len(self.names), dtype):
+                        values[:, start : start + len(block)] = block[:, rows].T
+                else:
+                    for start, block in _blocks(member, len(self.names), self.width, dtype):
+                        inside = (rows >= start) & (rows < start + len(block))
+                        values[inside] = block[rows[inside] - start]
+            if member.read(1):  # at its end, zipfile checks the checksum
+                raise ValueError("`features` is longer than its shape")
+        return values
+
+    def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None]:
+        if "simnet.npy" not in archive.namelist():
+            return None, None
+        about = json.loads(self._read_texts(archive, "simnet")[0])
+        check_version(self.path, about.get("version"), FORMAT_VERSION)
+        if not all(isinstance(about[key], str | None) for key in ("encoder", "weights")):
+            raise ValueError("its encoder or weights are no text")
+        return about["encoder"], about["weights"]
+
+    def _read_names(self, archive: zipfile.ZipFile) -> tuple[str, ...]:
+        names = self._read_texts(archive, "names")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(
+                f"{self.path}: names are repeated: {enumerate_cases(repeated, most=3)}. "
+                "Save one row for each image."
+            )
+        return names
+
+    def _read_texts(self, archive: zipfile.ZipFile, key: str) -> tuple[str, ...]:
+        with self._member(archive, key) as member:
+            _, _, dtype = self._read_header(member, key)
+            if dtype.kind not in "US":
+                raise InputError(f"{self.path}: `{key}` holds {dtype} values. Save text in it.")
+            texts = np.frombuffer(member.read(_MAX_TEXT_BYTES), dtype).tolist()
+        return tuple(text if isinstance(text, str) else text.decode() for text in texts)
+
+    def _read_header(self, member: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+        short = npy.read_magic(member) == (1, 0)
+        header = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(member)
+        if header[2].hasobject:
+            raise InputError(
+                f"{self.path}: `{key}` holds pickled objects, which can run code when they are "
+                "read. Save `names` with dtype=str and `features` with dtype=np.float32."
+            )
+        return header
+
+    def _member(self, archive: zipfile.ZipFile, key: str) -> IO[bytes]:
+        if f"{key}.npy" not in archive.namelist():
+            held = [name.removesuffix(".npy") for name in archive.namelist()]
+            raise InputError(
+                f"{self.path} has no array `{key}`, but {enumerate_cases(held, most=3) or 'none'}. "
+                "Save it with np.savez(path, names=..., features=...)."
+            )
+        return archive.open(f"{key}.npy")
+
+    @contextmanager
+    def _open(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                yield archive
+        except InputError:
+            raise
+        except Exception as error:  # zipfile, zlib and NumPy raise a dozen types on damaged bytes.
+            if isinstance(error, OSError) and error.filename:
+                message = f"can't be read ({error.strerror}). Check the path."
+            else:
+                message = f"is damaged, or is no .npz file ({error}). Copy or extract it again."
+            raise InputError(f"{self.path} {message}") from error
+
+
+def _blocks(
+    member: IO[bytes], lines: int, length: int, dtype: np.dtype
+) -> Iterator[tuple[int, Float[np.ndarray, "lines length"]]]:
+    line_bytes = length * dtype.itemsize
+    step = _BLOCK_BYTES // (line_bytes + 1) + 1
+    for start in range(0, lines, step):
+        count = min(step, lines - start)
+        yield start, np.frombuffer(member.read(count * line_bytes), dtype).reshape(count, length)
+
+
+def match_names(wanted: Sequence[str], stored: Sequence[str]) -> Int[np.ndarray, " wanted"]:
+    """Each wanted name's place among the stored ones, or -1.
+
+    Other tools store whole paths, or leave the suffix off. Such a spelling counts where it fits
+    one name on each side, and no other.
+    """
+    exact = {name: row for row, name in enumerate(stored)}
+    rows = np.array([exact.get(name, -1) for name in wanted], dtype=np.int64)
+    if rows.min(initial=0) >= 0:
+        return rows
+
+    by_ending: dict[str, list[int]] = {}
+    for row, name in enumerate(stored):
+        for ending in _endings(name):
+            by_ending.setdefault(ending, []).append(row)
+    for place in np.flatnonzero(rows < 0).tolist():
+        name = _plain(wanted[place])
+        stem = name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
+        fits = by_ending.get(name) or by_ending.get(stem, [])
+        if len(fits) == 1:
+            rows[place] = fits[0]
+    claims = Counter(rows.tolist())
+    contested = [
+        claims[row] > 1 and name not in exact for name, row in zip(wanted, rows, strict=True)
+    ]
+    return np.where(contested, -1, rows)
+
+
+def _endings(path: str) -> list[str]:
+    parts = _plain(path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().replace("\\", "/").casefold()

@@ -1,0 +1,82 @@
+"""Text, JSON and CSV files, with messages that name the file, the position and the remedy."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+from data_tools.errors import InputError
+from data_tools.io.storage import atomic_write
+
+MAX_FILE_BYTES = 2 * 1024**3
+
+_ENCODING_REMEDY = (
+    "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+)
+
+
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """The file's text, without a byte-order mark and with every line ending as a line feed."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of 2 GiB for a text file.")
+        text = path.read_text(encoding)
+    except OSError as error:
+        raise InputError(f"{path} can't be read ({error.strerror}). Check the path.") from error
+    except LookupError as error:
+        raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from error
+    except UnicodeError as error:
+        line = ""
+        if isinstance(error, UnicodeDecodeError):
+            line = ", line " + str(error.object.count(b"\n", 0, error.start) + 1)
+        raise InputError(f"{path}{line}: not {encoding} text. {_ENCODING_REMEDY}") from error
+    if "\0" in text:
+        raise InputError(f"{path}: not {encoding} text, as it has zero bytes. {_ENCODING_REMEDY}")
+    return text.removeprefix("\ufeff")
+
+
+def read_json(path: Path, encoding: str = "utf-8") -> Any:
+    return parse_json(read_text(path, encoding), path)
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """Parse `text`, which starts at `first_line` of `path`."""
+    try:
+        # Not strict: a tab or a line break typed inside a string has only one meaning.
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+            f"({error.msg.removesuffix(' at')}). Mend it there, or fetch the file again if it "
+            "was cut short."
+        ) from error
+    except RecursionError as error:
+        raise InputError(
+            f"{path}, from line {first_line}: the JSON is nested too deeply. "
+            "Captions need five levels at most."
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"{path}, from line {first_line}: a number has thousands of digits. Quote it."
+        ) from error
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_row(file: TextIO, cells: Iterable[Any]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    csv.writer(file, lineterminator="\n").writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+        for cell in cells
+    )
+
+
+def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    text = io.StringIO()
+    for row in rows:
+        write_row(text, row)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())

@@ -1,1 +1,0 @@
-"""What similar training images say about a new one. docs/similarity.md has the method."""

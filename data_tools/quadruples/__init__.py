@@ -1,0 +1,1 @@
+"""The paper's (img_i, img_j, cos, ψ): clusters, pairs and their scores."""

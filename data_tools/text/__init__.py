@@ -1,0 +1,1 @@
+"""Captions as tokens, as numbers and as batches."""

@@ -1,0 +1,82 @@
+"""ablate's settings, and the runs that they describe."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Suppress, UseAppendAction
+
+from data_tools.errors import check_range
+from data_tools.quadruples.building import QuadrupleConfig
+from simnet.config.commands import FinetuneConfig, TargetConfig
+from simnet.config.model import HeadConfig, ModelConfig
+from simnet.runtime import HostsConfig
+
+MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Which runs there are, and how they are compared."""
+
+    layers: tuple[str, ...] = ("ST", "2ST", "ST+CH")
+    """The layouts."""
+    seeds: int = 3
+    """Runs of each recipe, with seeds from --seed up."""
+    pretraining: Literal["both", "on", "off"] = "both"
+    """Run each layout with pretraining, without, or both ways."""
+    shuffle_targets: bool = False
+    """Add a control for the first layout: pretraining on ψ shuffled among the pairs."""
+    vary: Annotated[tuple[str, ...], UseAppendAction] = ()
+    """NAME=a,b tries values of any other flag. Repeat it for every combination."""
+    baseline: str | None = None
+    """The row that the others are compared with, as in "ST pretrained". None: the first."""
+    split: Literal["val", "test"] | None = None
+    """The images that are scored. None: test, or val if there is no test split."""
+    times: bool = True
+    """Record training times. They mean little on a busy machine."""
+    job: int = 0
+    """This job's number in an array, from 0."""
+    jobs: int = 1
+    """How many jobs share the runs."""
+    dry_run: bool = False
+    """Print the plan and the time estimate, and train nothing."""
+
+    def __post_init__(self) -> None:
+        check_range("--seeds", self.seeds, 1, MAX_RUNS)
+        check_range("--jobs", self.jobs, 1)
+        check_range("--job", self.job, 0, self.jobs - 1)
+
+
+@dataclass(frozen=True)
+class _Shape(ModelConfig):
+    """The decoder's shape."""
+
+    layers: Suppress[str] = "ST"
+
+
+@dataclass(frozen=True)
+class _Target(TargetConfig):
+    """What pretraining predicts."""
+
+    shuffle_targets: Suppress[bool] = False
+
+
+@dataclass(frozen=True)
+class AblateConfig(FinetuneConfig):
+    """Compare layouts and other settings over several seeds, with and without pretraining."""
+
+    out: Path = Path("checkpoints/ablate")
+    """The folder for the tables, the plot and the runs."""
+    model: _Shape = field(default_factory=_Shape)
+    init: Suppress[Path | None] = None
+    from_scratch: Suppress[bool] = False
+    hosts: Suppress[HostsConfig] = field(default_factory=HostsConfig)
+    pretrain_epochs: int = 1
+    """--epochs is fine-tuning's."""
+    pretrain_learning_rate: float = 1e-3
+    """--learning-rate is fine-tuning's."""
+    quadruples: QuadrupleConfig = field(default_factory=QuadrupleConfig)
+    target: _Target = field(default_factory=_Target)
+    head: HeadConfig = field(default_factory=HeadConfig)
+    grid: Grid = field(default_factory=Grid)

@@ -1,0 +1,260 @@
+"""Each command's settings."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, UseAppendAction
+
+from data_tools.datasets import DataSource, Split
+from data_tools.errors import InputError, check_range
+from data_tools.quadruples.building import QuadrupleConfig
+from data_tools.text.tokenizer import TokenUnit
+from data_tools.text.vocabulary import TextConfig
+from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
+from simnet.config.presets import PresetName
+from simnet.config.training import MAX_EPOCHS, TrainingConfig
+from simnet.runtime import HostsConfig, RuntimeConfig
+
+PRETRAIN_OUT, FINETUNE_OUT = Path("checkpoints/pretrain"), Path("checkpoints/finetune")
+
+PSI_METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
+
+
+@dataclass(frozen=True)
+class FeatureConfig:
+    """How images become features."""
+
+    encoder: str | None = None
+    """The pretrained network that encodes the images."""
+    encoder_weights: Path | None = None
+    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
+    features: Path | None = None
+    """An .npz file with `names` and `features` that were made earlier. No image is then read."""
+    skip_damaged: bool = False
+    """Leave out training images that can't be read. Val and test images are never left out."""
+
+
+@dataclass(frozen=True)
+class WordVectorConfig:
+    """Where the words' first vectors come from."""
+
+    word_vectors: Path | None = None
+    """A GloVe or word2vec text file. None: random vectors."""
+    freeze_embedding: bool = False
+    """Keep the given vectors as they are. Words that the file lacks then get zeros."""
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """What both stages share."""
+
+    out: Path = FINETUNE_OUT
+    """The run's folder. A run that was stopped there goes on."""
+    preset: PresetName = "paper"
+    """A named set of settings, which other flags override."""
+    json: bool = False
+    """Print the result as one JSON document."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)
+    text: TextConfig = field(default_factory=TextConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    words: WordVectorConfig = field(default_factory=WordVectorConfig)
+    regularisation: DropoutConfig = field(default_factory=DropoutConfig)
+    training: TrainingConfig = field(default_factory=TrainingConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    hosts: HostsConfig = field(default_factory=HostsConfig)
+
+
+@dataclass(frozen=True)
+class TargetConfig:
+    """What pretraining predicts."""
+
+    psi_metrics: tuple[str, ...] = PSI_METRICS
+    """The metrics in ψ."""
+    psi_target: Literal["each", "mean"] = "each"
+    """Predict each of those metrics, or their mean."""
+    shuffle_targets: bool = False
+    """A control: give each training pair another pair's ψ, so that there is nothing to learn."""
+
+    def __post_init__(self) -> None:
+        def plain(name: str) -> str:
+            return "".join(filter(str.isalnum, name)).lower()
+
+        named = {plain(name): name for words in self.psi_metrics for name in words.split(",")}
+        if not named or named.keys() - map(plain, PSI_METRICS):
+            raise InputError(
+                f"--psi-metrics takes some of {' '.join(PSI_METRICS)}, "
+                f"not {' '.join(named.values())[:80]!r}."
+            )
+        object.__setattr__(self, "psi_metrics", tuple(m for m in PSI_METRICS if plain(m) in named))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.psi_metrics if self.psi_target == "each" else ("mean",)
+
+
+@dataclass(frozen=True)
+class PretrainConfig(RunConfig):
+    """Build quadruples, and teach two shared towers how alike two images' captions are."""
+
+    out: Path = PRETRAIN_OUT
+    """The run's folder. A run that was stopped there goes on."""
+    training: TrainingConfig = field(
+        default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3)
+    )
+    quadruples: QuadrupleConfig = field(default_factory=QuadrupleConfig)
+    target: TargetConfig = field(default_factory=TargetConfig)
+    head: HeadConfig = field(default_factory=HeadConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--epochs", self.training.epochs, 1)
+
+
+@dataclass(frozen=True)
+class FinetuneConfig(RunConfig):
+    """Train the decoder as a captioner, and keep the epoch with the best validation CIDEr."""
+
+    init: Path | None = None
+    """A folder that pretrain or finetune wrote, or `shipped`. None: checkpoints/pretrain."""
+    from_scratch: bool = False
+    """Start from random weights."""
+    extend_vocabulary: bool = False
+    """Add this data's words to those of --init."""
+    train_encoder: bool = False
+    """Train the encoder too, from the images. It is then saved with the model."""
+    encoder_rate: float = 0.01
+    """The encoder's learning rate, as a share of --learning-rate."""
+    label_smoothing: float = 0.0
+    """The share of each target that is spread over all words."""
+    self_critical_epochs: int = 0
+    """Further epochs that raise the CIDEr of sampled captions. --epochs may then be 0."""
+    self_critical_rate: float = 2e-4
+    """Their learning rate."""
+    memory: Literal["none", "learned", "cos", "distilled"] = "none"
+    """Save the training captions, so that similar images advise the search. They are found as
+    learned from ψ, or by cos. distilled saves no captions, only a predictor of their phrases."""
+    search: SearchConfig = field(default_factory=SearchConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--encoder-rate", self.encoder_rate, 0, 1)
+        check_range("--label-smoothing", self.label_smoothing, 0, 0.95)
+        check_range("--self-critical-epochs", self.self_critical_epochs, 0, MAX_EPOCHS)
+        check_range("--self-critical-rate", self.self_critical_rate, 0)
+        check_range("--epochs", self.training.epochs, 0 if self.self_critical_epochs else 1)
+        if self.train_encoder and self.memory != "none":
+            raise InputError("--memory needs fixed features, so leave --train-encoder out.")
+        if self.init and self.from_scratch:
+            raise InputError("--init and --from-scratch are two ways to start. Choose one.")
+
+
+_MOST_SAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class ScoringConfig:
+    """How captions are scored, wherever they come from."""
+
+    baseline: Path | None = None
+    """Another system's results file for the same images, to compare with in a paired test."""
+    frequencies: Path | None = None
+    """Captions to count CIDEr's frequencies on, in place of the scored images' references."""
+    bootstrap_samples: int = 1000
+    """Resamples for the intervals and the paired test."""
+
+    def __post_init__(self) -> None:
+        check_range("--bootstrap-samples", self.bootstrap_samples, 1, _MOST_SAMPLES)
+
+
+@dataclass(frozen=True)
+class EvaluateConfig:
+    """Score captions with COCO's seven metrics."""
+
+    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
+    """A folder that finetune wrote. Repeat the flag for an ensemble."""
+    split: Split = "test"
+    """The images that --model captions."""
+    save_results: Path | None = None
+    """Write the model's captions here, as a COCO results file."""
+    json: bool = False
+    """Print one JSON document, with unscaled scores."""
+    per_image: bool = False
+    """Give each image's scores too."""
+    results: Path | None = None
+    """Any system's captions, as a COCO results file."""
+    references: Path | None = None
+    """The reference captions: a data set's folder or an annotation file."""
+    tokens: TokenUnit = "word"
+    """Score words, or characters for languages that are written without spaces."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)
+    decoding: Decoding = field(default_factory=Decoding)
+    scoring: ScoringConfig = field(default_factory=ScoringConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+
+@dataclass(frozen=True)
+class CheckConfig:
+    """Say what a data set holds, and all that is wrong with it."""
+
+    source: DataSource = field(default_factory=DataSource)
+    text: TextConfig = field(default_factory=TextConfig)
+    captions_only: bool = False
+    """Look for no image files, as when features are supplied."""
+    json: bool = False
+    """Print one JSON document, which lists every case of every problem."""
+    dump: bool = False
+    """Print a line for each caption: image, split and tokens. No image is opened."""
+
+
+@dataclass(frozen=True)
+class ExtractConfig:
+    """Encode a data set's images, or a plain folder of them, into a file for --features."""
+
+    source: DataSource = field(default_factory=DataSource)
+    encoder: str | None = None
+    """The pretrained network. None: vgg16, or resnet50 for the built-in scenes."""
+    encoder_weights: Path | None = None
+    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
+    out: Path = Path("features.npz")
+    """The file to write. One that is there is replaced."""
+    skip_damaged: bool = False
+    """Leave out images that can't be read. Val and test images are never left out."""
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    json: bool = False
+    """Print one JSON document."""
+
+
+@dataclass(frozen=True)
+class CaptionConfig:
+    """Caption photographs with the shipped model, or with one that finetune wrote."""
+
+    paths: Positional[tuple[Path, ...]] = ()
+    """Image files, and folders of them."""
+    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
+    """The model's folder. Repeat the flag for an ensemble. None: the shipped model."""
+    encoder_weights: Path | None = None
+    """The encoder's weights, if the model was trained with a local file that has moved."""
+    format: Literal["text", "json", "csv", "coco"] = "text"
+    """coco is a results file for evaluate."""
+    json: bool = False
+    """The same as --format json."""
+    decoding: Decoding = field(default_factory=Decoding)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+
+@dataclass(frozen=True)
+class ReportConfig:
+    """Write a page with learning curves, ψ, clusters, and each run's captions of the pictures."""
+
+    runs: Positional[tuple[Path, ...]] = ()
+    """Folders that pretrain or finetune wrote."""
+    out: Path = Path("report.html")
+    """The page, which needs no other file."""
+    split: Split = "val"
+    """The images that are captioned."""
+    gallery: int = 1000
+    """The most images to show. Scores are of the whole split."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)

@@ -1,0 +1,114 @@
+"""The shape of a model and its dropout. No JAX here: commands parse these."""
+
+import re
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, get_args
+
+from data_tools.errors import InputError, check_range
+
+Conditioning = Literal["pre-inject", "init-inject", "par-inject", "merge"]
+
+MAX_LAYERS = 16
+MAX_WIDTH = 8192
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The decoder's shape."""
+
+    layers: str = "ST"
+    """ST (recurrent), CH (plain hidden) and MO (output) layers, as in 2ST or ST+CH+MO."""
+    hidden_size: int = 512
+    """The width of every layer."""
+    embedding_size: int | None = None
+    """The width of a word's vector. None: the hidden size, or that of --word-vectors."""
+    cell: Literal["lstm", "gru"] = "lstm"
+    """The kind of the ST layers."""
+    conditioning: str = "pre-inject"
+    """Where the image enters: pre-inject, init-inject, par-inject, merge, or several with +."""
+    join: Literal["concatenate", "add"] = "concatenate"
+    """How par-inject and merge join the image to the words."""
+    image_activation: Literal["none", "relu"] = "none"
+    """What follows the image's projection."""
+    tie_weights: bool = False
+    """Use the words' vectors as the weights of the projection to the vocabulary too."""
+
+    def __post_init__(self) -> None:
+        check_range("--hidden-size", self.hidden_size, 1, MAX_WIDTH)
+        check_range("--embedding-size", self.embedding_size, 1, MAX_WIDTH)
+        # One spelling for each model, so that equal models have equal configs.
+        object.__setattr__(self, "layers", _spell_layout(self.layout))
+        object.__setattr__(self, "conditioning", "+".join(self.conditionings))
+        is_doubled = "merge" in self.conditionings and self.join == "concatenate"
+        top = self.hidden_size * (2 if is_doubled and "MO" not in self.layout else 1)
+        if self.tie_weights and (self.embedding_size or self.hidden_size) != top:
+            raise InputError(
+                f"--tie-weights needs words as wide as the last layer, which is {top}."
+            )
+
+    @property
+    def layout(self) -> list[str]:
+        """Each layer's kind from the bottom up: 2ST+MO is ST, ST, MO."""
+        terms = [
+            re.fullmatch(r"([1-9]\d{0,3})?(ST|CH|MO)", term.strip())
+            for term in self.layers.upper().split("+")
+        ]
+        if not all(terms):
+            raise InputError(
+                f"--layers {self.layers[:80]!r} is no layout. Join ST, CH and MO with +, "
+                "as in ST, 2ST or ST+CH+MO."
+            )
+        kinds = [term[2] for term in terms if term for _ in range(int(term[1] or 1))]
+        if len(kinds) > MAX_LAYERS:
+            raise InputError(f"--layers has {len(kinds):,} layers. The limit is {MAX_LAYERS}.")
+        if "ST" not in kinds or kinds != sorted(kinds, key=lambda kind: kind == "MO"):
+            raise InputError(
+                f"--layers {self.layers} needs an ST layer, and its MO layers last, as in ST+CH+MO."
+            )
+        return kinds
+
+    @property
+    def conditionings(self) -> list[Conditioning]:
+        named = {name.strip() for name in self.conditioning.lower().split("+")}
+        known = get_args(Conditioning)
+        if not named <= set(known):
+            raise InputError(
+                f"--conditioning must be one of {', '.join(known)}, or several joined with +, "
+                f"not {self.conditioning[:80]!r}."
+            )
+        return [name for name in known if name in named]
+
+
+@dataclass(frozen=True)
+class DropoutConfig:
+    """The shares of values that training hides."""
+
+    dropout: float = 0.5
+    """On each layer's output."""
+    feature_dropout: float = 0.5
+    """On the image's features."""
+    input_dropout: float = 0.0
+    """On the words' vectors."""
+
+    def __post_init__(self) -> None:
+        for name, rate in vars(self).items():
+            check_range(f"--{name.replace('_', '-')}", rate, 0, 0.95)
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    """The network that predicts ψ from cos and the two towers."""
+
+    tower_output: Literal["words", "hidden"] = "hidden"
+    """What a tower hands over: its mean expected word vector, or its mean top hidden layer."""
+    head_size: int = 256
+    """The width of the head's hidden layer."""
+
+    def __post_init__(self) -> None:
+        check_range("--head-size", self.head_size, 1, MAX_WIDTH)
+
+
+def _spell_layout(kinds: list[str]) -> str:
+    runs = ((kind, len(list(run))) for kind, run in groupby(kinds))
+    return "+".join(f"{count if count > 1 else ''}{kind}" for kind, count in runs)

@@ -1,0 +1,61 @@
+"""What searches ask of a model, and what they give back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from data_tools.text.vocabulary import END, START, UNKNOWN
+
+Context = Any
+"""Arrays with a row for each image. They stay the same while its captions are written."""
+State = Any
+"""Arrays with a row for each caption. Every image has equally many, in consecutive rows."""
+WordIds = Int[Array, " rows"]
+Logits = Float[Array, "rows vocabulary"]
+
+
+class Steps(Protocol):
+    def step(self, context: Context, state: State, word_ids: WordIds, /) -> tuple[State, Logits]:
+        """Read each caption's latest word, and predict its next."""
+
+
+class Decoder(Steps, Protocol):
+    def start(self, image: Any, /) -> tuple[Context, State]:
+        """Read a batch of images. The state has one row for each, and awaits START."""
+
+
+class Ensemble(NamedTuple):
+    """The mean of several decoders' probabilities. Its images, context and state are lists."""
+
+    members: Sequence[Decoder]
+
+    def start(self, images: Sequence[Any]) -> tuple[Context, State]:
+        started = [each.start(image) for each, image in zip(self.members, images, strict=True)]
+        return [context for context, _ in started], [state for _, state in started]
+
+    def step(self, contexts: Context, states: State, word_ids: WordIds) -> tuple[State, Logits]:
+        inputs = zip(self.members, contexts, states, strict=True)
+        outcomes = [each.step(context, state, word_ids) for each, context, state in inputs]
+        states, logits = map(list, zip(*outcomes, strict=True))
+        if len(logits) == 1:
+            return states, logits[0]
+        return states, jax.nn.logsumexp(jax.nn.log_softmax(jnp.stack(logits)), axis=0)
+
+
+class Decoded(NamedTuple):
+    words: Int[Array, "images captions max_length"]
+    """END fills each caption up."""
+    log_probability: Float[Array, "images captions"]
+    """The model's own, of the words and of END if that came. -inf marks an empty place."""
+    finished: Bool[Array, "images captions"]
+    """False where a caption met the length limit before its END."""
+
+
+def allowed(logits: Logits, position: Int[Array, "*rows_by_1"] | int) -> Logits:
+    """Rule out START, UNKNOWN and the empty caption."""
+    word = jnp.arange(logits.shape[1])[None, :]
+    banned = (word == START) | (word == UNKNOWN) | ((word == END) & (position == 0))
+    return jnp.where(banned, -jnp.inf, logits)

@@ -1,0 +1,205 @@
+"""The language model: one tower of the similarity network, and then the captioner."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from simnet.config.model import ModelConfig
+from simnet.models.cells import CELLS, CellState
+from simnet.models.dropout import NO_DROPOUT, Dropout
+from simnet.models.kernels.linear import Linear, TiedLinear, matmul
+from simnet.models.kernels.packing import Packing
+from simnet.models.layers import HiddenLayer, RecurrentLayer
+from simnet.runtime import Precision
+
+_EMBEDDING_DEVIATION, _TIED_DEVIATION = 0.3, 0.1
+_UPPER_GAIN = 3.0  # or each further layer would shrink the signal, and deep layouts start slowly
+
+
+class Statistic(nnx.Variable):
+    """Measured on the training data, saved with the model, and never trained."""
+
+
+class ImageContext(NamedTuple):
+    """What the decoder needs of an image at every word."""
+
+    beside_words: Float[Array, "images projected"] | None
+    """par-inject: the image's share of the first layer's projected input."""
+    beside_output: Float[Array, "images width"] | None
+    """merge: what joins the top hidden layer."""
+
+
+DecoderState = tuple[CellState, ...]
+
+
+class LayeredDecoder(nnx.Module):
+    """`start` and `step` write a caption word by word. `teacher_force` reads whole captions."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        feature_width: int,
+        vocabulary_size: int,
+        rngs: nnx.Rngs,
+        precision: Precision = "float32",
+    ) -> None:
+        self.config, self.precision = config, precision
+        self.word_table: Float[Array, "vocabulary projected"] | None = nnx.data(None)
+        width = config.hidden_size
+        word_width = config.embedding_size or width
+        concatenated = config.conditionings if config.join == "concatenate" else []
+
+        self.feature_mean = Statistic(jnp.zeros(feature_width))
+        self.feature_divisor = Statistic(jnp.ones(feature_width))
+        image_widths = {"pre-inject": word_width, "par-inject": word_width}
+        self.image = nnx.Dict(
+            {
+                name: Linear(feature_width, image_widths.get(name, width), precision, rngs)
+                for name in config.conditionings
+            }
+        )
+        deviation = _TIED_DEVIATION if config.tie_weights else _EMBEDDING_DEVIATION
+        vectors = jax.random.normal(rngs.params(), (vocabulary_size, word_width))
+        self.embedding = nnx.Param(deviation * vectors)
+
+        inputs = word_width * (2 if "par-inject" in concatenated else 1)
+        self.hidden: nnx.List[RecurrentLayer | HiddenLayer] = nnx.List()
+        for kind in config.layout:
+            if kind == "ST":
+                self.hidden.append(
+                    RecurrentLayer(CELLS[config.cell], inputs, width, precision, rngs)
+                )
+            elif kind == "CH":
+                self.hidden.append(HiddenLayer(inputs, width, precision, rngs))
+            inputs = width
+        for layer in list(self.hidden)[1:]:
+            layer.input.kernel[...] *= _UPPER_GAIN
+            layer.input.bias[...] *= 0  # only the first layer has an image to build_index
+
+        inputs = width * (2 if "merge" in concatenated else 1)
+        self.output: nnx.List[Linear] = nnx.List()
+        for _ in range(config.layout.count("MO")):
+            self.output.append(Linear(inputs, width, precision, rngs))
+            self.output[-1].kernel[...] *= _UPPER_GAIN
+            inputs = width
+        self.words: Linear | TiedLinear = (
+            TiedLinear(vocabulary_size, precision)
+            if config.tie_weights
+            else Linear(inputs, vocabulary_size, precision, rngs)
+        )
+
+    def start(
+        self, features: Float[Array, "images features"], dropout: Dropout = NO_DROPOUT
+    ) -> tuple[ImageContext, DecoderState]:
+        """The state is the one in which the decoder has seen the image, and awaits START."""
+        image = self._project_image(features, dropout.fork(0))
+        zeros = jnp.zeros((len(features), self.config.hidden_size))
+        state = tuple(layer.start(image.get("init-inject", zeros)) for layer in self.hidden)
+        beside_words = None
+        if "par-inject" in image:
+            # The last rows of the kernel if the image is concatenated, and all of them if added.
+            kernel = self.hidden[0].input.kernel[-image["par-inject"].shape[1] :]
+            beside_words = matmul(image["par-inject"], kernel, self.precision)
+        context = ImageContext(beside_words, image.get("merge"))
+        if "pre-inject" in image:
+            projected, is_zero = (
+                self._project_words(image["pre-inject"]),
+                "init-inject" not in image,
+            )
+            state, _ = self._advance(context, state, projected, dropout.fork(1), is_zero)
+        return context, state
+
+    def step(
+        self, context: ImageContext, state: DecoderState, word_ids: Int[Array, " rows"]
+    ) -> tuple[DecoderState, Float[Array, "rows vocabulary"]]:
+        context = jax.tree.map(lambda part: part.repeat(len(word_ids) // len(part), 0), context)
+        if self.word_table is None:
+            projected = self._project_words(self.embedding[word_ids])
+        else:
+            projected = self.word_table[word_ids]
+        state, top = self._advance(context, state, projected, NO_DROPOUT)
+        return state, self._output_layers(top, context, NO_DROPOUT)
+
+    @jax.jit
+    def for_search(self) -> "LayeredDecoder":
+        """A copy that has projected every word in advance, which saves a product in each `step`."""
+        copy = nnx.clone(self)
+        copy.word_table = self._project_words(self.embedding[...])
+        return copy
+
+    def teacher_force(
+        self,
+        context: ImageContext,
+        state: DecoderState,
+        packing: Packing,
+        dropout: Dropout = NO_DROPOUT,
+    ) -> tuple[Float[Array, "tokens width"], Float[Array, "tokens vocabulary"]]:
+        """The top hidden layer and the logits at each token of whole captions."""
+        masks, every_token = _for_tokens(dropout.fork(2), packing), jnp.arange(len(packing.rank))
+        context = jax.tree.map(lambda part: part[packing.row], context)
+        vectors, source = self.embedding[packing.distinct_inputs], packing.input_places
+        if masks.rates.input_dropout:  # a word's uses now differ, and can't share a projection
+            vectors, source = masks.drop(vectors[source], masks.rates.input_dropout), every_token
+        projected = self._project_words(vectors)
+        if context.beside_words is not None:
+            projected, source = projected[source] + context.beside_words, every_token
+
+        top = self.hidden[0].teacher_force(projected, source, state[0], packing)
+        for depth, layer in list(enumerate(self.hidden))[1:]:
+            projected = layer.input(masks.fork(depth).drop(top, masks.rates.dropout))
+            top = layer.teacher_force(projected, every_token, state[depth], packing)
+        return top, self._output_layers(top, context, _for_tokens(dropout.fork(3), packing))
+
+    def _project_words(self, vectors: Float[Array, "rows word"]) -> Float[Array, "rows projected"]:
+        first = self.hidden[0].input
+        product = matmul(vectors, first.kernel[: vectors.shape[1]], self.precision)
+        return product + first.bias[...][None, :]
+
+    def _project_image(
+        self, features: Float[Array, "rows features"], dropout: Dropout
+    ) -> dict[str, Float[Array, "rows _"]]:
+        centred = features.astype(jnp.float32) - self.feature_mean[...][None, :]
+        standard = centred / self.feature_divisor[...][None, :]
+        standard = dropout.drop(standard, dropout.rates.feature_dropout)
+        image = {name: dense(standard) for name, dense in self.image.items()}
+        return jax.tree.map(jax.nn.relu, image) if self.config.image_activation == "relu" else image
+
+    def _advance(
+        self,
+        context: ImageContext,
+        state: DecoderState,
+        projected: Float[Array, "rows projected"],
+        dropout: Dropout,
+        is_zero: bool = False,
+    ) -> tuple[DecoderState, Float[Array, "rows width"]]:
+        if context.beside_words is not None:
+            projected += context.beside_words
+        top, first = self.hidden[0].step(projected, state[0], is_zero)
+        layers = [first]
+        for depth, layer in list(enumerate(self.hidden))[1:]:
+            projected = layer.input(dropout.fork(depth).drop(top, dropout.rates.dropout))
+            top, layer_state = layer.step(projected, state[depth], is_zero)
+            layers.append(layer_state)
+        return tuple(layers), top
+
+    def _output_layers(
+        self,
+        top: Float[Array, "rows width"],
+        context: ImageContext,
+        dropout: Dropout,
+    ) -> Float[Array, "rows vocabulary"]:
+        if (image := context.beside_output) is not None:
+            top = top + image if self.config.join == "add" else jnp.hstack([top, image])
+        top = dropout.drop(top, dropout.rates.dropout)
+        for depth, dense in enumerate(self.output):
+            top = dropout.fork(depth).drop(jax.nn.relu(dense(top)), dropout.rates.dropout)
+        if isinstance(self.words, TiedLinear):
+            return self.words(top, self.embedding[...])
+        return self.words(top)
+
+
+def _for_tokens(dropout: Dropout, packing: Packing) -> Dropout:
+    return dropout.take(packing.row).fork(packing.step)

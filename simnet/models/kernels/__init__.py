@@ -1,0 +1,1 @@
+"""Tuned arithmetic. A new layer needs none of it."""

@@ -1,0 +1,1 @@
+"""Models and run folders on disk, for captions and questions alike."""

@@ -1,0 +1,127 @@
+"""A decoder as it is stored, pretrained or fine-tuned, with all that it takes to use it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from data_tools.errors import InputError
+from data_tools.io.tensor_files import Tensors
+from data_tools.text.vocabulary import TextConfig, Vocabulary
+from simnet.config.decoding import SearchConfig
+from simnet.config.model import ModelConfig
+from simnet.runtime import Precision
+from simnet.saved.models import (
+    EncoderRecord,
+    locate,
+    read_description,
+    read_record,
+    read_weights,
+    read_words,
+    restore,
+    write_model,
+)
+
+if TYPE_CHECKING:
+    from simnet.decoding.generator import CaptionGenerator, Guide
+    from simnet.models.decoder import LayeredDecoder
+
+PRETRAINED, CAPTIONER = "pretrained", "captioner"
+
+
+@dataclass(frozen=True)
+class DecoderDescription:
+    model: ModelConfig
+    text: TextConfig
+    encoder: EncoderRecord
+    vocabulary: Vocabulary
+    decoding: SearchConfig
+
+    @classmethod
+    def read(cls, folder: Path, *kinds: str) -> "DecoderDescription":
+        document = read_description(folder, *kinds)
+        return cls(
+            read_record(folder, document, "model", ModelConfig),
+            read_record(folder, document, "text", TextConfig),
+            read_record(folder, document, "encoder", EncoderRecord),
+            Vocabulary(read_words(folder, document, "vocabulary")),
+            read_record(folder, document, "decoding", SearchConfig),
+        )
+
+    def write(
+        self, folder: Path, kind: str, weights: Mapping[str, np.ndarray], **more: Any
+    ) -> None:
+        document = {**asdict(self), **more}
+        document["vocabulary"] = document.pop("vocabulary")["words"]  # last, since it is long
+        write_model(folder, kind, document, weights)
+
+    def new_decoder(self, seed: int, precision: Precision) -> "LayeredDecoder":
+        from flax import nnx
+
+        from simnet.models.decoder import LayeredDecoder
+
+        sizes = self.encoder.width, len(self.vocabulary)
+        return LayeredDecoder(self.model, *sizes, nnx.Rngs(seed), precision)
+
+
+@dataclass(frozen=True)
+class SavedDecoder:
+    folder: Path
+    description: DecoderDescription
+    weights: Tensors
+    """Names begin with "tower.", and for some models with "head.", "encoder." or "memory."."""
+
+    @classmethod
+    def read(cls, folder: Path, *kinds: str) -> "SavedDecoder":
+        return cls(folder, DecoderDescription.read(folder, *kinds), read_weights(folder))
+
+    def part(self, name: str) -> Tensors:
+        prefix = f"{name}."
+        return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
+
+    def decoder(self, precision: Precision) -> "LayeredDecoder":
+        build = partial(self.description.new_decoder, 0, precision)
+        return restore(self.folder, build, self.part("tower"))
+
+    def guide(self) -> "Guide | None":
+        if not (tensors := self.part("memory")):
+            return None
+        from simnet.similarity import guidance, index  # they take a second to load
+
+        try:
+            return partial(
+                guidance.guide, index.NeighbourIndex(tensors, self.description.vocabulary)
+            )
+        except (IndexError, KeyError) as error:
+            raise InputError(f"The two files in {self.folder} are not of one model.") from error
+
+    def check_features(self, found: EncoderRecord, source: object) -> None:
+        if not self.description.encoder.fits(found):
+            raise InputError(
+                f"The model in {self.folder} was trained on {self.description.encoder}, but "
+                f"{source} gives {found}. Use the model's own encoder and weights."
+            )
+
+
+def read_members(folders: Sequence[Path]) -> list[SavedDecoder]:
+    first, *others = (SavedDecoder.read(locate(folder), CAPTIONER) for folder in folders)
+    for other in others:
+        ours, theirs = first.description.vocabulary, other.description.vocabulary
+        if ours != theirs:
+            raise InputError(
+                f"An ensemble needs one vocabulary, but {first.folder} has one of {len(ours):,} "
+                f"tokens, and {other.folder} another of {len(theirs):,}."
+            )
+    return [first, *others]
+
+
+def generator_for(members: Sequence[SavedDecoder], precision: Precision) -> "CaptionGenerator":
+    """The first member's length limit, search and neighbours hold for all."""
+    from simnet.decoding.generator import CaptionGenerator
+
+    first, guide = members[0].description, members[0].guide()
+    decoders = [member.decoder(precision).for_search() for member in members]
+    return CaptionGenerator(decoders, first.vocabulary, first.text, first.decoding, guide)

@@ -1,0 +1,1 @@
+"""The paper's idea: how alike two images' captions are, and what a captioner gains from that."""

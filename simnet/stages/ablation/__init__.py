@@ -1,1 +1,0 @@
-"""Many runs of both stages, and their comparison."""

@@ -1,0 +1,153 @@
+"""An ablation's runs, each with its stages' settings and folders, and a rough time."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+
+from data_tools.errors import InputError
+from data_tools.io.storage import fingerprint
+from data_tools.metrics.run_table import Arm
+from simnet.config.ablation import MAX_RUNS, Grid
+from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.config.model import ModelConfig
+from simnet.config.settings import settings_of
+from simnet.runtime import Precision
+from simnet.saved.resolve import resolve
+from simnet.stages.training_data import TrainingData
+
+Settings = Mapping[str, Any]
+Varied = Mapping[str, Mapping[str, Any]]
+"""For each varied setting, its values by how they were typed."""
+
+_PRETRAINING = settings_of(PretrainConfig()).keys() - {"epochs", "learning_rate"}
+_FINETUNING = settings_of(FinetuneConfig()).keys()
+_STARTS = {"both": ("scratch", "pretrained"), "on": ("pretrained",), "off": ("scratch",)}
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    arm: Arm
+    seed: int
+    pretraining: PretrainConfig | None
+    settings: Settings
+
+    def finetuning(self) -> FinetuneConfig:
+        """It reads the pretrained decoder, so ask once that is there."""
+        if self.pretraining is None:
+            return self.from_scratch()
+        return resolve(FinetuneConfig, {**self.settings, "init": self.pretraining.out})
+
+    def from_scratch(self) -> FinetuneConfig:
+        return finetuning_config(self.settings)
+
+
+def pretraining_config(typed: Settings) -> PretrainConfig:
+    own = {name: value for name, value in typed.items() if _is_for_pretraining(name)}
+    return resolve(PretrainConfig, {name.removeprefix("pretrain_"): v for name, v in own.items()})
+
+
+def finetuning_config(typed: Settings) -> FinetuneConfig:
+    return resolve(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True})
+
+
+def plan_runs(grid: Grid, typed: Settings, varied: Varied, out: Path) -> list[PlannedRun]:
+    """Seed by seed, so that a half-done ablation already covers every arm."""
+    names = (name for words in grid.layers for name in words.split(",") if name)
+    layouts = list(dict.fromkeys(ModelConfig(name).layers for name in names))
+    if not layouts:
+        raise InputError("--layers needs a layout, such as ST.")
+    starts = list(product(layouts, _STARTS[grid.pretraining]))
+    starts += [(layouts[0], "shuffled")] * grid.shuffle_targets
+    count = grid.seeds * len(starts) * math.prod(map(len, varied.values()))
+    if count > MAX_RUNS:
+        raise InputError(f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}.")
+
+    first_seed = typed.get("seed", 0)
+    choices = [dict(zip(varied, texts, strict=True)) for texts in product(*varied.values())]
+    runs = {}
+    for seed, choice, (layers, start) in product(range(grid.seeds), choices, starts):
+        settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
+        settings |= {"layers": layers, "seed": first_seed + seed}
+        run = _run(layers, start, choice, settings, out)
+        run.from_scratch()  # refuses bad settings before any run starts
+        runs[run.arm, run.seed] = run
+    return list(runs.values())
+
+
+def _run(
+    layers: str, start: str, choice: Mapping[str, str], settings: Settings, out: Path
+) -> PlannedRun:
+    def folder(arm: Arm, stage: str) -> Path:
+        words = str(arm).replace(" ", "_")
+        plain = re.sub(r"[^\w+=.-]", "-", words)[:100]
+        name = plain if plain == words else f"{plain}-{fingerprint(words)}"
+        return out / "runs" / name / f"seed-{settings['seed']}" / stage
+
+    def arm_of(choice: Mapping[str, str]) -> Arm:
+        return Arm(layers, start, " ".join(f"{name}={text}" for name, text in choice.items()))
+
+    # Arms that differ in no setting of a stage share that stage's run.
+    arm, pretraining = arm_of(_for_finetuning(choice) if start == "scratch" else choice), None
+    if start != "scratch":
+        pretrained = arm_of(
+            {name: text for name, text in choice.items() if _is_for_pretraining(name)}
+        )
+        own = {"out": folder(pretrained, "pretrain"), "shuffle_targets": start == "shuffled"}
+        pretraining = pretraining_config({**settings, **own})
+    finetuning = _for_finetuning(settings) | {"out": folder(arm, "finetune")}
+    return PlannedRun(arm, settings["seed"], pretraining, finetuning)
+
+
+def _is_for_pretraining(name: str) -> bool:
+    return name in _PRETRAINING or name.startswith("pretrain_")
+
+
+def _for_finetuning(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name in _FINETUNING}
+
+
+_SHARE_OF_PEAK = 0.5
+_SECONDS_TO_COMPILE, _SECONDS_TO_VALIDATE, _SECONDS_A_STEP = 15, 2, 0.002
+_PAIRS_PER_IMAGE = 5
+_SIZE = 1024
+
+
+def seconds_for(run: PlannedRun, data: TrainingData, precision: Precision) -> float:
+    config = run.from_scratch()
+    lengths = [len(caption) for image in data.tokens[: data.training] for caption in image]
+    length = sum(min(each, config.text.max_length) + 1 for each in lengths) / len(lengths)
+    width, layout = config.model.hidden_size, config.model.layout
+    hidden = width**2 * (7 * layout.count("ST") + len(layout))
+    stages = [(config.training, len(lengths), hidden + width * len(data.vocabulary))]
+    if run.pretraining:
+        pairs = run.pretraining.quadruples.pairs or _PAIRS_PER_IMAGE * data.training
+        stages.append((run.pretraining.training, pairs, 2 * hidden))
+
+    # A weight costs two operations for each token forward, and four backward.
+    rate, seconds = _SHARE_OF_PEAK * _operations_a_second(precision), 0.0
+    for training, items, weights in stages:
+        epoch = items * (6 * weights * length / rate + _SECONDS_A_STEP / training.batch_size)
+        seconds += _SECONDS_TO_COMPILE + training.epochs * (epoch + _SECONDS_TO_VALIDATE)
+    return seconds
+
+
+def spell(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{max(1, round(seconds / 60))} min"
+
+
+@cache
+def _operations_a_second(precision: Precision) -> float:
+    square, seconds = jnp.ones((_SIZE, _SIZE), precision), []
+    for _ in range(4):
+        start = time.perf_counter()
+        jnp.dot(square, square, preferred_element_type="float32").block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    return 2 * _SIZE**3 / min(seconds)

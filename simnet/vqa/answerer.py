@@ -1,0 +1,183 @@
+"""A stacked-attention model with its words and answers: storing it, and answering with it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from data_tools.errors import InputError
+from data_tools.io.images import load_image
+from data_tools.io.progress import warn
+from data_tools.questions.table import QuestionTable, capacity_for
+from data_tools.text.batching import NO_ITEM, Capacity
+from data_tools.text.vocabulary import Vocabulary
+from simnet import runtime
+from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.encoders.weights import Checkpoint, read_checkpoint
+from simnet.models.weights import weights_of
+from simnet.runtime import Precision
+from simnet.saved.models import (
+    DESCRIPTION_FILE,
+    EncoderRecord,
+    read_description,
+    read_record,
+    read_weights,
+    read_words,
+    restore,
+    write_model,
+)
+from simnet.vqa.config import AttentionConfig, QuestionTextConfig
+from simnet.vqa.network import Reply, StackedAttention
+
+if TYPE_CHECKING:
+    from simnet.encoders.loading import Encoder
+    from simnet.encoders.streaming import Source
+
+KIND = "stacked-attention"
+NO_ENCODER = EncoderRecord(None, None, 1)
+"""That of a blind model."""
+
+_IMAGES_IN_A_BATCH = 16
+
+RegionArray = Float[np.ndarray, "images regions width"]
+
+
+@dataclass(frozen=True)
+class AnswererDescription:
+    """What model.json holds."""
+
+    model: AttentionConfig
+    text: QuestionTextConfig
+    encoder: EncoderRecord
+    answers: tuple[str, ...]
+    vocabulary: Vocabulary
+
+    @classmethod
+    def read(cls, folder: Path) -> "AnswererDescription":
+        document = read_description(folder, KIND)
+        model = read_record(folder, document, "model", AttentionConfig)
+        text = read_record(folder, document, "text", QuestionTextConfig)
+        encoder = read_record(folder, document, "encoder", EncoderRecord)
+        known = [(spec.name, spec.region_width) for spec in ENCODERS.values()]
+        if not model.blind and (encoder.name, encoder.width) not in known:
+            raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "encoder".')
+        answers, words = (read_words(folder, document, key) for key in ("answers", "vocabulary"))
+        return cls(model, text, encoder, answers, Vocabulary(words))
+
+    @property
+    def encoder_spec(self) -> EncoderSpec:
+        return ENCODERS[str(self.encoder.name)]
+
+    def write(self, folder: Path, network: StackedAttention) -> None:
+        document = asdict(self) | {"vocabulary": self.vocabulary.words}
+        write_model(folder, KIND, document, weights_of(network))
+
+    def new_network(self, seed: int, precision: Precision) -> StackedAttention:
+        sizes = self.encoder.width, len(self.vocabulary), len(self.answers)
+        return StackedAttention(self.model, *sizes, nnx.Rngs(seed), precision)
+
+    def table(self, questions: Sequence[str], images: Sequence[int]) -> QuestionTable:
+        tokens = [self.text.tokenize(question) for question in questions]
+        return QuestionTable.build(tokens, images, self.vocabulary)
+
+
+@dataclass(frozen=True)
+class Answer:
+    probabilities: dict[str, float]
+    """Of every answer that the model knows, the likeliest first."""
+    attention: Float[np.ndarray, "hops regions"]
+    """The regions form a square, row by row."""
+
+    @property
+    def text(self) -> str:
+        return next(iter(self.probabilities))
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """`Answerer.load(folder).ask(image, question).text`."""
+
+    description: AnswererDescription
+    network: StackedAttention
+    encoder_weights: Path | None = None
+    precision: Precision = "float32"
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path | str,
+        *,
+        encoder_weights: Path | str | None = None,
+        precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    ) -> "Answerer":
+        settled = runtime.start(runtime.RuntimeConfig(precision))
+        local = None if encoder_weights is None else Path(encoder_weights)
+        folder = Path(folder).expanduser()
+        description, weights = AnswererDescription.read(folder), read_weights(folder)
+        network = restore(folder, partial(description.new_network, 0, settled), weights)
+        return cls(description, network, local, settled)
+
+    def ask(self, image: "Source", question: str) -> Answer:
+        """`image` is a path, a Pillow image or an array."""
+        description = self.description
+        if not (tokens := description.text.tokenize(question)):
+            raise InputError("The question has no words. Ask as in 'What is on the table?'.")
+        if unknown := [word for word in tokens if word not in description.vocabulary]:
+            warn(f"the model doesn't know {', '.join(map(repr, dict.fromkeys(unknown)))}")
+        words = description.table([question], [0]).words
+        features = self._regions(image)
+        reply = _reply(self.network, features, words, capacity_for(words))
+        chances = np.asarray(jax.nn.softmax(reply.logits[0, 0]))
+        order = np.argsort(-chances, kind="stable")
+        attention = np.reshape(reply.attention, (description.model.hops, features.shape[1]))
+        return Answer({description.answers[n]: float(chances[n]) for n in order}, attention)
+
+    def answer_all(self, table: QuestionTable, features: RegionArray) -> list[str]:
+        """The likeliest answer to each of the table's questions."""
+        batches = table.batches(_IMAGES_IN_A_BATCH, np.random.default_rng(0))
+        capacity, network = capacity_for(batches["words"]), jax.device_put(self.network)
+        best = np.empty(table.questions.max() + 1, int)
+        for step, places in enumerate(batches["questions"]):
+            reply = _reply(
+                network, features[batches["images"][step]], batches["words"][step], capacity
+            )
+            real = places != NO_ITEM
+            best[places[real]] = np.asarray(reply.logits).argmax(axis=-1)[real]
+        return [self.description.answers[number] for number in best]
+
+    def checkpoint(self) -> Checkpoint:
+        """The encoder's weights, which must be those of training."""
+        own = self.description.encoder
+        checkpoint = read_checkpoint(self.description.encoder_spec.name, self.encoder_weights)
+        if own.weights not in (None, checkpoint.fingerprint):
+            raise InputError(
+                f"The model was trained on {own}, but {checkpoint.path} holds the weights "
+                f"{checkpoint.fingerprint}. Name the model's own with --encoder-weights."
+            )
+        return checkpoint
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        return self.checkpoint().load(self.precision)
+
+    def _regions(self, image: "Source") -> RegionArray:
+        if self.description.model.blind:
+            return np.zeros((1, 1, 1), np.float32)
+        pixels = load_image(image, self.description.encoder_spec.region_image_size)
+        return self._encoder.encode_regions(pixels[None])
+
+
+@partial(jax.jit, static_argnames="capacity")
+def _reply(
+    network: StackedAttention,
+    features: Float[Array, "images regions width"],
+    words: Int[Array, "images questions steps"],
+    capacity: Capacity,
+) -> Reply:
+    return network(features, words, capacity)

@@ -1,0 +1,106 @@
+"""Models that decode with a memory of their training images."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data_tools.features.files import FeatureFile
+from simnet import Captioner, Decoding
+from simnet.__main__ import dispatch
+from simnet.saved.models import read_weights
+from tests.toy import ANIMALS, COLOURS, TINY
+
+# The tower learns nothing, so whatever a caption gets right comes from the memory.
+UNTRAINED = (
+    *TINY,
+    "--epochs",
+    1,
+    "--learning-rate",
+    0,
+    "--preset",
+    "similarity",
+    "--neighbours",
+    8,
+)
+
+
+@pytest.fixture(scope="module")
+def advised(toy, tmp_path_factory):
+    out = tmp_path_factory.mktemp("advised")
+    dispatch([str(word) for word in ("finetune", *toy, *UNTRAINED, "--out", out)])
+    return out
+
+
+def share_right(model, toy, **decoding):
+    features = FeatureFile(toy[3]).read().values[72:]
+    written = Captioner.load(model).caption_features(features, Decoding(**decoding))
+    wanted = (f"{COLOURS[n % 3]} {ANIMALS[n % 4]}" for n in range(72, 96))
+    return np.mean([words in best.text for words, (best,) in zip(wanted, written, strict=True)])
+
+
+def test_the_models_two_files_caption_new_images_as_it_was_tuned(advised, toy, tmp_path):
+    for file in advised.glob("model.*"):
+        shutil.copy(file, tmp_path)
+    assert share_right(tmp_path, toy) == 1
+    assert share_right(tmp_path, toy, guidance=0, consensus=0) < 0.2
+
+
+def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_path):
+    header, *rows = toy[1].read_text().splitlines()
+    changed = [row if ",train," in row else row.rpartition(",")[0] + ",the fox fox" for row in rows]
+    (tmp_path / "captions.csv").write_text("\n".join([header, *changed]))
+    simnet_json(
+        "finetune",
+        "--data",
+        tmp_path / "captions.csv",
+        *toy[2:],
+        *UNTRAINED,
+        "--out",
+        tmp_path / "out",
+    )
+    np.testing.assert_equal(read_weights(tmp_path / "out"), read_weights(advised))
+    for split in ("val", "test"):
+        flags = "--split", split, "--per-image"
+        both = (
+            simnet_json("evaluate", "--model", each, *flags) for each in (advised, tmp_path / "out")
+        )
+        before, after = ([row["caption"] for row in each["per_image"]] for each in both)
+        assert before == after
+
+
+def test_pretraining_first_gives_the_same_model_and_says_so(
+    advised, toy, simnet, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    status, _, messages = simnet("pretrain", *toy, *TINY, "--preset", "similarity")
+    assert status == 0
+    assert "only with --init checkpoints/pretrain" in messages
+    assert simnet("finetune", *toy, *UNTRAINED, "--out", "after")[0] == 0
+    np.testing.assert_equal(read_weights(tmp_path / "after"), read_weights(advised))
+
+
+def test_a_distilled_memory_holds_no_image_and_no_caption(toy, simnet_json, tmp_path):
+    result = simnet_json("finetune", *toy, *UNTRAINED, "--memory", "distilled", "--out", tmp_path)
+    assert not any(
+        name.startswith(("memory.keys", "memory.captions")) for name in read_weights(tmp_path)
+    )
+    assert share_right(tmp_path, toy) == 1
+    assert (
+        result["CIDEr"] == simnet_json("evaluate", "--model", tmp_path, "--split", "val")["CIDEr"]
+    )
+
+
+def test_only_a_memory_that_misleads_gets_a_warning(toy, finetuned, simnet, tmp_path):
+    everyones_advice = ("--memory", "cos", "--neighbours", 72, "--guidance", 1000)
+    start = ("--init", finetuned, "--epochs", 1, "--learning-rate", 0)
+    assert (
+        "can mislead" in simnet("finetune", *start, *everyones_advice, "--out", tmp_path / "a")[2]
+    )
+    assert "can mislead" not in simnet("finetune", *toy, *UNTRAINED, "--out", tmp_path / "b")[2]
+
+
+def test_a_model_without_a_memory_says_so(toy, refusal):
+    model = Path(__file__).parents[2] / "formats/captioner-1"
+    assert "--preset similarity" in refusal("evaluate", "--model", model, *toy, "--neighbours", 5)

@@ -1,0 +1,99 @@
+"""Phrase vectors against pycocoevalcap, and the closed forms against plain least squares."""
+
+import numpy as np
+import pytest
+from pycocoevalcap.cider.cider import Cider
+from scipy import sparse
+
+from data_tools.metrics.rewards import Rewards
+from data_tools.quadruples.clustering import unit_length
+from data_tools.text.vocabulary import Vocabulary
+from simnet.similarity import neighbours as neighbourhood
+from simnet.similarity.index import NeighbourIndex, build_index, distil
+
+WORDS = list("abcdefghijkl")
+
+
+def official_cider(written, references):
+    texts = (
+        {n: [" ".join(c) for c in image] for n, image in enumerate(side)}
+        for side in (references, [[w] for w in written])
+    )
+    return Cider().compute_score(*texts)[1]
+
+
+def test_agreement_with_one_neighbour_is_cider_where_nothing_is_clipped():
+    generator = np.random.default_rng(0)
+    # Equal lengths and no repeated word. Each image is there twice, so all phrases are listed.
+    references = [[list(generator.permutation(WORDS)[:6]) for _ in range(3)] for _ in range(15)] * 2
+    vocabulary = Vocabulary.build([WORDS], 1)
+    features = np.eye(30, dtype=np.float32)
+    memory = NeighbourIndex(build_index(features, references, vocabulary, "cos"), vocabulary)
+    written = [references[(n + n % 2) % 30][0] for n in range(30)]
+    found = memory.phrases.agreement(
+        vocabulary.encode(written, 6)[:, None], memory.expect(features, 1)
+    )
+    assert found[:, 0] == pytest.approx(official_cider(written, references), abs=1e-4)
+
+
+def test_rewards_are_cider_with_the_end_as_a_word():
+    generator = np.random.default_rng(1)
+    draw = lambda: list(generator.choice(WORDS[:5], generator.integers(1, 9)))  # noqa: E731
+    references, written = [[draw(), draw()] for _ in range(12)], [draw() for _ in range(12)]
+    finished = [number % 3 > 0 for number in range(12)]
+    expected = official_cider(
+        [caption + ["end"] * ends for caption, ends in zip(written, finished, strict=True)],
+        [[[*caption, "end"] for caption in image] for image in references],
+    )
+    some = [7, 2, 7, 3]
+    found = Rewards(references)(some, [written[n] for n in some], [finished[n] for n in some])
+    assert found == pytest.approx(expected[some])
+
+
+def test_the_projection_is_that_of_the_sum_over_all_pairs():
+    generator = np.random.default_rng(2)
+    features = unit_length(generator.normal(size=(40, 5)))
+    phrases = np.maximum(features @ generator.normal(size=(5, 30)), 0).astype(np.float32)
+    moments = sum(
+        phrases[i] @ phrases[j] * np.outer(features[i], features[j])
+        for i in range(40)
+        for j in range(40)
+        if i != j
+    )
+    inverse = np.linalg.inv(features.T @ features + 3 * np.eye(5))
+    projection = neighbourhood.learn_projection(features, sparse.csr_array(phrases))
+    square = projection @ projection.T
+    assert square @ square == pytest.approx(inverse @ moments @ inverse, abs=1e-3)
+
+
+def test_learned_neighbours_ignore_features_that_captions_do_not_mention():
+    generator = np.random.default_rng(3)
+    kinds = np.arange(400) % 4
+    features = np.hstack([np.eye(4)[kinds], generator.normal(0, 0.6, (400, 60))]).astype("f4")
+    captions = [[["a", WORDS[1 + kind]]] for kind in kinds[:300]]
+    vocabulary = Vocabulary.build([WORDS], 1)
+    choices = np.tile(vocabulary.encode([image[0] for image in captions[:4]], 2), (100, 1, 1))
+    right = {}
+    for kind in ("cos", "learned", "distilled"):
+        memory = NeighbourIndex(build_index(features[:300], captions, vocabulary, kind), vocabulary)
+        agreement = memory.phrases.agreement(choices, memory.expect(features[300:], 5))
+        right[kind] = np.mean(agreement.argmax(axis=1) == kinds[300:])
+    assert min(right["learned"], right["distilled"]) > 0.95 > right["cos"] + 0.1
+
+
+def test_copies_of_a_neighbour_share_its_weight():
+    first, second = np.eye(2, dtype=np.float32)
+    query = unit_length((first + second)[None])[0]
+    weights = neighbourhood.kriging_weights(query, np.array([first] * 9 + [second]))
+    assert weights.sum() == pytest.approx(1)
+    assert weights[-1] > 3 * weights[0]
+
+
+def test_distillation_at_full_rank_is_ridge_regression():
+    from sklearn.linear_model import Ridge
+
+    generator = np.random.default_rng(4)
+    features, phrases = generator.random((50, 6), "f4"), generator.random((50, 9), "f4")
+    fitted = distil(features, sparse.csr_array(phrases))
+    predicted = features @ fitted["to_topics"] @ fitted["to_phrases"] + fitted["bias"]
+    assert predicted == pytest.approx(Ridge(1.0).fit(features, phrases).predict(features), abs=2e-3)
