@@ -8,23 +8,19 @@ import tempfile
 from pathlib import Path
 
 from data_tools.datasets.scenes import write_scenes
-from simnet.config.commands import EvaluateConfig, FinetuneConfig
+from simnet import api
 from simnet.reports.comparison import markdown
-from simnet.saved.models import SHIPPED
-from simnet.saved.resolve import resolve
-from simnet.stages import evaluate_model, finetune
 
 SCENES, SEEDS, EPOCHS = 250, 3, 3  # 200 of the scenes are for training
-STARTS = {"From scratch": {}, "Adapted": {"init": SHIPPED, "extend_vocabulary": True}}
+STARTS = {"From scratch": {}, "Adapted": {"init": "shipped", "extend_vocabulary": True}}
 
 
 def test_score(folder, start, seed):
-    typed = {"preset": "best", "data": folder / "scenes", "batch_size": 32}
-    typed |= {"epochs": EPOCHS, "seed": seed, "out": folder / f"{start}-{seed}"}
-    config = resolve(FinetuneConfig, typed | STARTS[start])
-    finetune.run(config)
-    scored = evaluate_model.run(EvaluateConfig(model=(config.out,), runtime=config.runtime))
-    return 100 * scored.scores.corpus["CIDEr"]
+    recipe = {"preset": "best", "batch_size": 32, "epochs": EPOCHS, **STARTS[start]}
+    api.finetune(
+        data=folder / "scenes", seed=seed, out=(out := folder / f"{start}-{seed}"), **recipe
+    )
+    return 100 * api.evaluate(model=out)["CIDEr"]
 
 
 def main(folder):

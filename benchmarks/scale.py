@@ -18,7 +18,7 @@ from benchmarks.measures import apart, peak_gigabytes
 from data_tools.quadruples.building import load_quadruples
 from simnet.cli import print_table
 from simnet.config.commands import PretrainConfig
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
 from simnet.stages.training_data import load_training_data
 
 COCO_TRAINING, COCO_HELD_OUT, COCO_WORDS = 113_287, 10_000, 9_566
@@ -34,7 +34,7 @@ class Flags:
 
 
 def stages(typed: dict, steps: int) -> Iterator[str]:
-    config = resolve(PretrainConfig, typed)
+    config = configure(PretrainConfig, typed)
     corpus = load_training_data(config, "float32")
     yield "reading"
     names = [example.name for example in corpus.examples]

@@ -25,11 +25,11 @@ from simnet.decoding.generator import CaptionGenerator
 from simnet.reports.comparison import markdown, spell_gap
 from simnet.saved.decoders import CAPTIONER, SavedDecoder
 from simnet.saved.features import features_for
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
 from simnet.similarity.guidance import guide
 from simnet.similarity.index import NeighbourIndex, build_index
 from simnet.stages import finetune
-from simnet.stages.evaluate_model import variety
+from simnet.stages.evaluate import variety
 from simnet.stages.training_data import load_training_data
 
 TABLE = Path(__file__).with_suffix(".csv")
@@ -80,7 +80,7 @@ def measure(flags, decoder, precision):
         arms = [Arm(decoder, "scratch", name) for name in ("baseline", *ROWS[decoder])]
         if not (arms := [arm for arm in arms if (arm, seed) not in done]):
             continue
-        config = resolve(
+        config = configure(
             FinetuneConfig, typed | {"seed": seed, "out": flags.runs / decoder / f"seed-{seed}"}
         )
         result = finetune.run(config)

@@ -26,7 +26,7 @@ from simnet import runtime
 from simnet.cli import print_table
 from simnet.config.commands import FinetuneConfig
 from simnet.saved.decoders import CAPTIONER, SavedDecoder
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
 from simnet.similarity.pairs import Pairs, pair_batches, similarity_loss
 from simnet.stages.decoder_init import plan_decoder
 from simnet.stages.training_data import load_training_data
@@ -54,7 +54,7 @@ class Setting:
         typed = {"data": flags.data, "features": flags.features, "hidden_size": flags.width}
         typed |= {"from_scratch": True, "layers": "2ST" if work == "2ST" else "ST", "epochs": 1}
         self.work, self.model = work, flags.model or folder / "ST"
-        self.config = resolve(FinetuneConfig, typed | {"out": folder / work})
+        self.config = configure(FinetuneConfig, typed | {"out": folder / work})
         self.corpus = corpus = load_training_data(self.config, "float32")
         self.first = plan_decoder(self.config, corpus, self.config.search)
         captions = corpus.tokens[: corpus.training]

@@ -1,6 +1,7 @@
 """SimNet: image captioning with a semantic-similarity network.
 
-`__all__` is the public API, which later releases keep. Its names load on first use.
+The public API is `__all__` here, in `simnet.api` and in `simnet.extend`. Later releases keep it.
+These names load on first use.
 """
 
 from importlib import import_module
@@ -28,6 +29,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("api", "extend"):
+        return import_module(f"simnet.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'simnet' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

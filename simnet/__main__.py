@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 
 from data_tools.errors import InputError
-from simnet.cli import run_command
+from simnet.cli import run_command, show, show_lines
 
 COMMANDS = {
     "demo": "Run every stage on the built-in scenes",
@@ -26,11 +26,11 @@ def dispatch(arguments: Sequence[str]) -> None:
     if name in COMMANDS:
         import_module(f"simnet.{name}").main(arguments[1:])
     elif name == "--version":
-        print(metadata.version("simnet-captioning"))
+        show(metadata.version("simnet-captioning"))
     elif name in ("-h", "--help"):
-        print("usage: simnet COMMAND [FLAGS]\n")
-        print(*(f"  {command:10}{job}" for command, job in COMMANDS.items()), sep="\n")
-        print("\n`simnet COMMAND --help` lists a command's flags.")
+        listed = "".join(f"  {command:10}{job}\n" for command, job in COMMANDS.items())
+        show_lines(f"usage: simnet COMMAND [FLAGS]\n\n{listed}")
+        show("`simnet COMMAND --help` lists a command's flags.")
     else:
         raise InputError(f"There is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
 

@@ -1,6 +1,5 @@
 """`simnet caption`: captions for photographs, printed as they are made."""
 
-import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -9,23 +8,27 @@ from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.io.images import find_images
-from data_tools.io.progress import say
-from data_tools.io.text_files import write_row
-from simnet.cli import parse, run_command
+from data_tools.io.progress import say, warn
+from data_tools.io.text_files import csv_line
+from simnet.cli import as_json_text, parse, run_command, show, show_lines
 from simnet.config.commands import CaptionConfig
-from simnet.saved.models import SHIPPED
-from simnet.saved.resolve import recorded_data
+from simnet.config.files import SHIPPED
+from simnet.saved.recorded import recorded_data
 
 Record = dict[str, Any]
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("caption", CaptionConfig(), arguments)
+    flags = parse("caption", CaptionConfig, arguments)
     if not flags.paths:
         raise InputError("Name the photographs, or their folder.")
+    if flags.json and flags.format != "json" and "format" in flags.given:
+        raise InputError(f"--json and --format {flags.format} are two kinds of output. Choose one.")
+    if flags.format == "coco" and flags.decoding.n_best > 1:
+        warn("a COCO results file has one caption for each image, so --n-best only widens the beam")
     images = find_images(flags.paths)
     models = flags.model or (SHIPPED,)
-    weights = recorded_data(models[0], None).get("encoder_weights")
+    weights = recorded_data(models[0], {}).get("encoder_weights")
     from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
 
     captioner = Captioner.load(
@@ -61,24 +64,23 @@ def _print_text(records: Iterable[Record]) -> None:
             cells = [record["image"], row["caption"] + ("" if row["finished"] else " [unfinished]")]
             if "n_best" in record:
                 cells.append(f"{row['log_probability']:.2f}")
-            print(*cells, sep="\t", flush=True)
+            show(*cells)
 
 
 def _print_csv(records: Iterable[Record]) -> None:
     columns = ("caption", "log_probability", "finished")
-    write_row(sys.stdout, ("image", *columns))
+    show_lines(csv_line(("image", *columns)))
     for record in records:
         for row in record.get("n_best", [record]):
-            write_row(sys.stdout, (record["image"], *(row[name] for name in columns)))
-        sys.stdout.flush()
+            show_lines(csv_line((record["image"], *(row[name] for name in columns))))
 
 
 def _print_json(records: Iterable[Record]) -> None:
     lead = "["
     for record in records:
-        print(lead, json.dumps(record, ensure_ascii=False), sep="\n ", end="", flush=True)
+        show_lines(f"{lead}\n {as_json_text(record)}", end="")
         lead = ","
-    print("[]" if lead == "[" else "\n]")
+    show_lines("[]" if lead == "[" else "\n]")
 
 
 def _print_coco(records: Iterable[Record]) -> None:

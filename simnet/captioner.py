@@ -15,12 +15,12 @@ from PIL import Image
 from data_tools.errors import InputError
 from simnet import runtime
 from simnet.config.decoding import Decoding
+from simnet.config.files import SHIPPED
 from simnet.decoding.generator import Caption
 from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.streaming import Source, encode_each
 from simnet.saved.decoders import SavedDecoder, generator_for, read_members
 from simnet.saved.features import checkpoint_for
-from simnet.saved.models import SHIPPED
 
 _BATCHES_AT_A_TIME = 4  # of the encoder: a few seconds on a CPU, so results come steadily
 _DEFAULT = Decoding()

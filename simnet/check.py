@@ -11,7 +11,7 @@ from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
 from data_tools.text.tokenizer import tokenize
-from simnet.cli import parse, print_json, run_command
+from simnet.cli import parse, print_json, run_command, show
 from simnet.config.commands import CheckConfig
 from simnet.stages.check import CheckReport, run
 
@@ -19,7 +19,7 @@ _CASES_SHOWN = 20
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("check", CheckConfig(), arguments)
+    flags = parse("check", CheckConfig, arguments)
     if flags.dump and flags.json:
         raise InputError("--dump and --json are two kinds of output. Choose one.")
     if flags.dump:
@@ -44,7 +44,7 @@ def _dump(config: CheckConfig) -> None:
         # Sorted as tokens, so that letter case and punctuation don't change the order.
         lines = sorted(" ".join(tokenize(text, config.text.tokens)) for text in example.captions)
         for line in lines:
-            print(f"{example.name}\t{example.split}\t{line}")
+            show(example.name, example.split, line)
 
 
 def _summary(report: CheckReport) -> dict[str, Any]:
@@ -61,17 +61,17 @@ def _summary(report: CheckReport) -> dict[str, Any]:
 def _print_for_people(summary: dict[str, Any], config: CheckConfig) -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items())
     loss, unit = summary["training_words"], config.text.tokens
-    print(f"Images      {summary['images']:,} ({splits})")
-    print(f"Captions    {summary['captions']:,}")
-    print(
+    show(f"Images      {summary['images']:,} ({splits})")
+    show(f"Captions    {summary['captions']:,}")
+    show(
         f"Vocabulary  {loss['vocabulary']:,} {unit}s; "
         f"{loss['share_unknown']:.1%} of the training {unit}s are too rare for it"
     )
-    print(
+    show(
         f"Length      {config.text.max_length} {unit}s at most; "
         f"{loss['share_cut']:.1%} of the training {unit}s are cut off"
     )
-    print(f"Problems    {len(summary['problems']) or 'none'}", flush=True)
+    show(f"Problems    {len(summary['problems']) or 'none'}")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from data_tools.datasets import DataSource, load_dataset
 from simnet import caption, evaluate, finetune, pretrain
-from simnet.cli import parse, run_command
+from simnet.cli import parse, run_command, show_lines
+from simnet.config.settings import CommandConfig
 
 
 @dataclass(frozen=True)
-class DemoFlags:
+class DemoConfig(CommandConfig):
     """Pretrain, fine-tune, score and caption, on drawn scenes. It takes a few minutes."""
 
     out: Path = Path("checkpoints/demo")
@@ -19,7 +20,7 @@ class DemoFlags:
 
 
 def main(arguments: Sequence[str]) -> None:
-    out = parse("demo", DemoFlags(), arguments).out
+    out = parse("demo", DemoConfig, arguments).out
     pretrained, model = out / "pretrain", out / "finetune"
     scenes = [str(example.path) for example in load_dataset(DataSource()).split("test")[:5]]
     stages = [
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str]) -> None:
         ("Captions from the pictures", caption, [f"--model={model}", *scenes]),
     ]
     for title, command, flags in stages:
-        print(f"\n== {title} ==", flush=True)
+        show_lines(f"\n== {title} ==")
         command.main(flags)
 
 

@@ -1,97 +1,60 @@
 """`simnet evaluate`: COCO's seven scores, with 95% intervals."""
 
-import math
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from data_tools.errors import InputError
-from simnet.cli import parse, percent, print_json, print_table, run_command
+from simnet.cli import parse, percent, print_json, print_table, run_command, show
 from simnet.config.commands import EvaluateConfig
-
-if TYPE_CHECKING:
-    from simnet.stages.evaluate import Evaluation
+from simnet.stages import run_stage
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("evaluate", EvaluateConfig(), arguments)
-    if flags.model and (flags.results or flags.references):
-        raise InputError("--model is scored on --data, and --results on --references. Choose one.")
-    if flags.model:
-        from simnet.stages import evaluate_model  # a results file is scored without JAX
-
-        evaluation = evaluate_model.run(flags)
-    else:
-        from simnet.stages.evaluate import run
-
-        evaluation = run(flags)
-    if flags.json:
-        print_json(_document(evaluation, flags.per_image))
-        return
-    if flags.per_image:
-        _print_images(evaluation)
-    _print_summary(evaluation)
+    config = parse("evaluate", EvaluateConfig, arguments)
+    result = run_stage(config)
+    if config.json:
+        return print_json(result)
+    if config.per_image:
+        show("image_id", *result["intervals"], "caption")
+        for row in result["per_image"]:
+            scores = (percent(row[name]) for name in result["intervals"])
+            show(row["image_id"], *scores, " ".join(row["caption"].split()))
+        show()
+    _print_scores(result)
+    if config.model:
+        show()
+        _print_traits(result)
 
 
-def _document(evaluation: "Evaluation", per_image: bool) -> dict[str, Any]:
-    document: dict[str, Any] = {
-        **evaluation.scores.corpus,
-        "images": len(evaluation.captions),
-        "intervals": evaluation.intervals,
-        **evaluation.traits,
-    }
-    if evaluation.baseline and evaluation.differences:
-        document["baseline"] = evaluation.baseline.corpus
-        document["differences"] = {name: asdict(d) for name, d in evaluation.differences.items()}
-    if per_image:
-        scores = evaluation.scores.per_image()
-        document["per_image"] = [
-            {"image_id": image, "caption": caption, **scores[image]}
-            for image, caption in evaluation.captions.items()
-        ]
-    return document
-
-
-def _print_images(evaluation: "Evaluation") -> None:
-    scores = evaluation.scores.per_image()
-    print("image_id", *evaluation.scores.corpus, "caption", sep="\t")
-    for image, caption in evaluation.captions.items():
-        print(image, *map(percent, scores[image].values()), " ".join(caption.split()), sep="\t")
-    print()
-
-
-def _print_summary(evaluation: "Evaluation") -> None:
-    count = len(evaluation.captions)
+def _print_scores(result: dict[str, Any]) -> None:
+    count, baseline = result["images"], result.get("baseline")
     header = [f"{count:,} image{'s' * (count > 1)}", "Score", "95% interval"]
-    rows = [header + ["Baseline", "Difference", "95% interval", "p"] * bool(evaluation.baseline)]
-    for name, value in evaluation.scores.corpus.items():
-        row = [name, percent(value), _interval(evaluation.intervals[name])]
-        if evaluation.baseline and evaluation.differences:
-            difference = evaluation.differences[name]
-            row += [percent(evaluation.baseline.corpus[name]), percent(difference.value, "+")]
-            row += [_interval(difference.interval), _p_value(difference.p_value)]
-        rows.append(row)
+    rows = [header + ["Baseline", "Difference", "95% interval", "p"] * bool(baseline)]
+    for name, interval in result["intervals"].items():
+        rows.append([name, percent(result[name]), _interval(interval)])
+        if baseline:
+            value, interval, p = result["differences"][name].values()
+            rows[-1] += [percent(baseline[name]), percent(value, "+"), _interval(interval)]
+            rows[-1].append("" if p is None else f"{p:.2g}")
     print_table(rows)
-    if traits := evaluation.traits:
-        print()
-        print_table(
-            [
-                ["Perplexity of the references", f"{traits['perplexity']:.2f}"],
-                ["Captions not in the training set, %", percent(traits["novel_share"])],
-                ["Distinct captions, %", percent(traits["distinct_share"])],
-                ["Unfinished captions, %", percent(traits["unfinished_share"])],
-                ["Words used", f"{traits['words_used']:,}"],
-            ]
-        )
 
 
-def _p_value(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:.2g}"
+def _print_traits(result: dict[str, Any]) -> None:
+    rows = [
+        ["Perplexity of the references", f"{result['perplexity']:.2f}"],
+        ["Captions not in the training set, %", percent(result["novel_share"])],
+        ["Distinct captions, %", percent(result["distinct_share"])],
+        ["Unfinished captions, %", percent(result["unfinished_share"])],
+        ['Captions that stop on a word such as "a"', f"{result['dangling_captions']:,}"],
+        ["Words used", f"{result['words_used']:,}"],
+    ]
+    if seen := result["seen_in_training"]:
+        rows.append(["LEAK: images that the model was trained on", f"{seen:,}"])
+    print_table(rows)
 
 
-def _interval(ends: tuple[float, float]) -> str:
-    return "" if math.isnan(ends[0]) else " to ".join(map(percent, ends))
+def _interval(ends: Sequence[float | None]) -> str:
+    return "" if ends[0] is None else " to ".join(map(percent, ends))
 
 
 if __name__ == "__main__":

@@ -3,20 +3,17 @@
 import sys
 from collections.abc import Sequence
 
-from simnet.cli import parse, print_json, run_command
+from simnet.cli import parse, print_json, run_command, show
 from simnet.config.commands import ExtractConfig
-from simnet.stages.extract import run
+from simnet.stages import run_stage
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags = parse("extract", ExtractConfig(), arguments)
-    features = run(flags)
-    images, width = features.values.shape
-    if flags.json:
-        origin = {"encoder": features.encoder, "weights": features.weights}
-        print_json({"out": str(flags.out), "images": images, "width": width, **origin})
-    else:
-        print(f"{flags.out} holds {images:,} x {width:,} features of {features.encoder}.")
+    config = parse("extract", ExtractConfig, arguments)
+    result = run_stage(config)
+    if config.json:
+        return print_json(result)
+    show("{out} holds {images:,} x {width:,} features of {encoder}.".format(**result))
 
 
 if __name__ == "__main__":

@@ -2,34 +2,28 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from simnet.cli import percent, print_json, print_table, run_command, typed_settings
-from simnet.config.commands import PSI_METRICS, FinetuneConfig
+from data_tools.quadruples.files import PSI_METRICS
+from simnet.cli import parse, percent, print_json, print_table, run_command, show
+from simnet.config.commands import FinetuneConfig
 from simnet.runtime import is_first_process
-from simnet.saved.resolve import resolve
+from simnet.stages import run_stage
 
 
 def main(arguments: Sequence[str]) -> None:
-    config = resolve(FinetuneConfig, typed_settings("finetune", FinetuneConfig(), arguments))
-    from simnet.stages.finetune import run  # JAX takes seconds, which --help must not
-
-    result = run(config)
+    config = parse("finetune", FinetuneConfig, arguments)
+    result = run_stage(config)
     if not is_first_process():
         return
     if config.json:
-        print_json(result)
-    else:
-        print_result(result, config.out)
-
-
-def print_result(result: dict[str, Any], out: Path) -> None:
-    print_table([["Validation", "Score"], *([name, percent(result[name])] for name in PSI_METRICS)])
-    print()
+        return print_json(result)
+    metrics = dict.fromkeys([*PSI_METRICS, config.selection_metric])
+    print_table([["Validation", "Score"], *([name, percent(result[name])] for name in metrics)])
+    show()
     for sample in result["samples"]:
-        print(f"{sample['image']}\t{sample['caption']}")
-    print(f"\nThe model of epoch {result['best_epoch']} is in {out}")
+        show(sample["image"], sample["caption"])
+    show()
+    show(f"The model of epoch {result['best_epoch']} is in {config.out}")
 
 
 if __name__ == "__main__":

@@ -2,45 +2,30 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from data_tools.io.progress import warn
-from simnet.cli import print_json, print_table, run_command, typed_settings
+from simnet.cli import parse, print_json, print_table, run_command, show
 from simnet.config.commands import PretrainConfig
-from simnet.config.presets import PRESETS
 from simnet.runtime import is_first_process
-from simnet.saved.resolve import resolve
+from simnet.stages import run_stage
 
 _COLUMNS = {"network": "Network", "cos": "cos alone", "mean": "Mean alone"}
 
 
 def main(arguments: Sequence[str]) -> None:
-    config = resolve(PretrainConfig, typed_settings("pretrain", PretrainConfig(), arguments))
-    if PRESETS[config.preset].get("from_scratch"):
-        warn(
-            f"finetune --preset {config.preset} trains from scratch, and needs no pretraining. "
-            f"It starts from this decoder only with --init {config.out}"
-        )
-    from simnet.stages.pretrain import run  # JAX takes seconds, which --help must not
-
-    result = run(config)
+    config = parse("pretrain", PretrainConfig, arguments)
+    result = run_stage(config)
     if not is_first_process():
         return
     if config.json:
-        print_json(result)
-    else:
-        print_result(result, config.out)
-
-
-def print_result(result: dict[str, Any], out: Path) -> None:
+        return print_json(result)
     errors = result["errors"]
-    print(f"Mean squared error x 10,000 on {result['validation_pairs']:,} validation pairs")
+    show(f"Mean squared error x 10,000 on {result['validation_pairs']:,} validation pairs")
     rows = [
         [name, *(_error(errors[column][name]) for column in _COLUMNS)] for name in errors["cos"]
     ]
     print_table([["", *_COLUMNS.values()], *rows[1:], rows[0]])
-    print(f"\nThe decoder of epoch {result['best_epoch']} is in {out}")
+    show()
+    show(f"The model of epoch {result['best_epoch']} is in {config.out}")
 
 
 def _error(value: float | None) -> str:

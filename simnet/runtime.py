@@ -1,13 +1,16 @@
 """Devices, hosts and signals. JAX is imported on first use, so that `--help` stays quick."""
 
 import os
+import re
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Literal, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from data_tools.errors import InputError, check_range
 from data_tools.io.storage import cache_dir
@@ -50,7 +53,8 @@ def start(config: RuntimeConfig) -> Precision:
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(folder := cache_dir() / "compiled"))
+        _drop_damaged_entries(folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if config.precision != "auto":
         return config.precision
@@ -58,6 +62,24 @@ def start(config: RuntimeConfig) -> Precision:
     # NVIDIA's cards multiply in bfloat16 from Ampere (8.0) on.
     is_ampere = getattr(device, "compute_capability", "").split(".")[0] in map(str, range(8, 99))
     return "bfloat16" if device.platform == "tpu" or is_ampere else "float32"
+
+
+def _drop_damaged_entries(folder: Path) -> None:
+    """JAX warns of an entry that it can't read and compiles anew, but never replaces the entry."""
+    show = warnings.showwarning
+
+    def show_or_repair(message: Warning | str, *details: Any) -> None:
+        if not (
+            fault := re.match(
+                r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message)
+            )
+        ):
+            return show(message, *details)
+        for entry in folder.glob(f"{fault[1]}-*"):
+            with suppress(OSError):
+                entry.unlink()
+
+    warnings.showwarning = show_or_repair  # type: ignore[assignment]
 
 
 @cache

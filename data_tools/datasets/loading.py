@@ -154,4 +154,8 @@ def _settle_splits(
         if count := list(splits.values()).count("val"):
             fault = f"{data}: it has no val split, so training images are held out for one"
             findings.warn(fault, f"{count:,} of {len(training):,}")
+    elif seed:
+        findings.warn(
+            f"{data}: it names its own splits, so this changes nothing", f"--split-seed {seed}"
+        )
     return splits

@@ -1,6 +1,7 @@
 """The built-in data set: drawn shapes with captions, so that every command runs with no input."""
 
 import csv
+import hashlib
 import io
 import math
 import random
@@ -26,7 +27,7 @@ SHAPES = ("circle", "square", "triangle", "star")
 SCENE_COUNT = 400
 
 _FOLDER_NAME = "scenes-1"  # count up when the pictures or the captions change
-_ANNOTATION_FILE = "captions.csv"
+_ANNOTATION_FILE, _CHECKSUM_FILE = "captions.csv", ".checksum"
 _SIZE = 224
 _OVERSAMPLING = 2  # Pillow draws without anti-aliasing
 _WORDINGS = (
@@ -67,6 +68,7 @@ def built_in_scenes() -> Path:
             if not _is_complete(folder):
                 say(f"Drawing {SCENE_COUNT} scenes into {folder}")
                 write_scenes(folder, SCENE_COUNT)
+                (folder / _CHECKSUM_FILE).write_bytes(_checksum(folder))
     except OSError as error:
         raise InputError(
             f"{folder} can't be written ({error.strerror}). Set SIMNET_CACHE to another folder."
@@ -93,8 +95,15 @@ def write_scenes(folder: Path, count: int = SCENE_COUNT, seed: int = 0) -> Path:
 
 
 def _is_complete(folder: Path) -> bool:
-    images = list(folder.glob("images/scene-*.png"))
-    return len(images) == SCENE_COUNT and (folder / _ANNOTATION_FILE).is_file()
+    try:
+        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder)
+    except OSError:
+        return False
+
+
+def _checksum(folder: Path) -> bytes:
+    files = [folder / _ANNOTATION_FILE, *sorted(folder.glob("images/scene-*.png"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def _choose_scenes(count: int, generator: random.Random) -> list[_Scene]:

@@ -39,6 +39,14 @@ class Features:
     encoder: str | None = None
     weights: str | None = None
     """A fingerprint of the encoder's weights."""
+    digests: Sequence[str] | None = None
+    """Of the images' files, if they were read. Feature files don't store them."""
+
+    def after(self, count: int) -> "Features":
+        digests = self.digests and self.digests[count:]
+        return Features(
+            self.names[count:], self.values[count:], self.encoder, self.weights, digests
+        )
 
 
 def write_features(path: Path, features: Features) -> None:

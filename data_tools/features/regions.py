@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -31,12 +32,13 @@ def mapped_regions(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            if path.exists() and path.stat().st_size != whole_size:
+            if path.exists() and not _is_whole(path, whole_size):
                 warn(f"{path} is damaged. Its images will be encoded again.")
                 path.unlink()
             if not path.exists():
                 unfinished = path.with_suffix(".unfinished")
                 _append_the_rest(unfinished, shape, regions_from)
+                path.with_suffix(".crc").write_bytes(_checksum(unfinished))
                 unfinished.replace(path)
     except OSError as error:
         raise InputError(
@@ -44,6 +46,22 @@ def mapped_regions(
             "make room, or set SIMNET_CACHE to another folder."
         ) from error
     return np.memmap(path, _HALF, "r", _HEADER_BYTES, shape)
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    """Files from before checksums were kept have only their size to go by."""
+    stored = path.with_suffix(".crc")
+    return path.stat().st_size == size and (
+        not stored.exists() or stored.read_bytes() == _checksum(path)
+    )
+
+
+def _checksum(path: Path) -> bytes:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            total = zlib.crc32(block, total)
+    return total.to_bytes(4)
 
 
 def _append_the_rest(path: Path, shape: tuple[int, ...], regions_from: RegionsFrom) -> None:

@@ -1,12 +1,23 @@
 """Messages and progress bars, all on standard error."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# Control codes, and the marks that reorder a line. A terminal would obey them.
+_CONTROL_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Control codes are spelled as in JSON, so a JSON document keeps its meaning."""
+    return _CONTROL_CODES.sub(lambda code: f"\\u{ord(code[0]):04x}", text)
+
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(
+        printable(message).encode(errors="backslashreplace").decode(), file=sys.stderr, flush=True
+    )
 
 
 def warn(message: str) -> None:

@@ -4,9 +4,12 @@ import hashlib
 import json
 import math
 import os
+import re
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +21,31 @@ from data_tools.errors import InputError
 
 def cache_dir() -> Path:
     """For all that can be made again: features, quadruples, word lists, compiled code."""
-    return Path(os.environ.get("SIMNET_CACHE") or platformdirs.user_cache_dir("simnet"))
+    if chosen := os.environ.get("SIMNET_CACHE"):
+        return check_utf8(Path(chosen))
+    usual = Path(platformdirs.user_cache_dir("simnet"))
+    return check_utf8(usual) if is_writable(usual) else _temporary_cache()
+
+
+def is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)  # noqa: PTH112 (Path's can raise)
+
+
+def check_utf8(path: Path) -> Path:
+    """safetensors, TOML and XLA can't name any other path."""
+    if re.search("[\ud800-\udfff]", str(path.absolute())):
+        raise InputError(f"The path {path.absolute()} is not UTF-8. Rename the file or folder.")
+    return path
+
+
+@cache
+def _temporary_cache() -> Path:
+    """It will hold compiled code, so a folder that someone else made won't do."""
+    folder = Path(tempfile.gettempdir()) / f"simnet-{os.getuid()}"
+    folder.mkdir(0o700, exist_ok=True)
+    return folder if folder.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp("-simnet"))
 
 
 @contextmanager
@@ -42,7 +69,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def write_json(path: Path, document: Any) -> None:
     with atomic_write(path) as file:
-        file.write((json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode())
+        file.write(
+            (json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode(
+                errors="backslashreplace"
+            )
+        )
 
 
 def undefined_as_null(value: Any) -> Any:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from data_tools.errors import InputError
-from data_tools.io.storage import atomic_write, check_version, fingerprint
+from data_tools.io.storage import atomic_write, check_utf8, check_version, fingerprint
 
 Tensors = dict[str, np.ndarray]
 
@@ -31,7 +31,7 @@ def read_tensors(path: Path, newest_version: int) -> tuple[Tensors, Any]:
     """The arrays and the header, as they were written."""
     damaged = f"{path} is damaged, or SimNet didn't write it. Restore it from a copy."
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(check_utf8(path), "numpy") as file:
             about = json.loads(file.metadata()["simnet"])
             check_version(path, about["version"], newest_version)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

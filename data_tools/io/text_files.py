@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.io.storage import atomic_write
@@ -17,7 +17,7 @@ _ENCODING_REMEDY = (
 )
 
 
-def read_text(path: Path, encoding: str = "utf-8") -> str:
+def read_text(path: Path, encoding: str = "utf-8", remedy: str = _ENCODING_REMEDY) -> str:
     """The file's text, without a byte-order mark and with every line ending as a line feed."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -31,9 +31,9 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         line = ""
         if isinstance(error, UnicodeDecodeError):
             line = ", line " + str(error.object.count(b"\n", 0, error.start) + 1)
-        raise InputError(f"{path}{line}: not {encoding} text. {_ENCODING_REMEDY}") from error
+        raise InputError(f"{path}{line}: not {encoding} text. {remedy}") from error
     if "\0" in text:
-        raise InputError(f"{path}: not {encoding} text, as it has zero bytes. {_ENCODING_REMEDY}")
+        raise InputError(f"{path}: not {encoding} text, as it has zero bytes. {remedy}")
     return text.removeprefix("\ufeff")
 
 
@@ -66,17 +66,15 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_row(file: TextIO, cells: Iterable[Any]) -> None:
+def csv_line(cells: Iterable[Any]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    csv.writer(file, lineterminator="\n").writerow(
+    csv.writer(line := io.StringIO()).writerow(
         f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
         for cell in cells
     )
+    return line.getvalue().removesuffix("\r\n")
 
 
 def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
-    text = io.StringIO()
-    for row in rows:
-        write_row(text, row)
     with atomic_write(path) as file:
-        file.write(text.getvalue().encode())
+        file.writelines(f"{csv_line(row)}\n".encode() for row in rows)

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-import numba
 import numpy as np
 from jaxtyping import Float64, Int32, Int64
 from numpy import ndarray
 
+from data_tools.metrics.compiling import compiled
 from data_tools.metrics.corpus import ORDERS, Comparisons, Corpus
 
 # COCO's evaluation adds these above and below each fraction. They set the scores of short captions.
@@ -39,7 +39,7 @@ class Bleu:
         return brevity_penalty * precisions.cumprod(axis=1) ** (1 / np.arange(1, ORDERS + 1))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _matched(
     comparisons: Comparisons,
     starts: Int64[ndarray, " captions+1"],
@@ -59,7 +59,7 @@ def _matched(
     return matched
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _closest_lengths(
     comparisons: Comparisons, lengths: Int64[ndarray, " captions"]
 ) -> Int64[ndarray, " comparisons"]:

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-import numba
 import numpy as np
 from jaxtyping import Float64, Int32, Int64
 from numpy import ndarray
 
+from data_tools.metrics.compiling import compiled
 from data_tools.metrics.corpus import ORDERS, Comparisons, Corpus
 from data_tools.metrics.frequencies import Frequencies, rarities
 
@@ -43,7 +43,7 @@ class Cider:
         return statistics[:, :1] / statistics[:, 1:]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _mean_cosines(
     comparisons: Comparisons,
     lengths: Int64[ndarray, " captions"],

@@ -6,10 +6,11 @@ Among COCO's several million n-grams, the chance that any two share a key is abo
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from jaxtyping import Int64, UInt8, UInt64
 from numpy import ndarray
+
+from data_tools.metrics.compiling import compiled
 
 _SPACE = ord(" ")
 
@@ -21,7 +22,7 @@ def word_keys(words: Sequence[str]) -> UInt64[ndarray, " words"]:
     return phrase_keys(np.frombuffer(b"".join(encoded), np.uint8), ends - lengths, ends)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def phrase_keys(
     text: UInt8[ndarray, " bytes"], starts: Int64[ndarray, " n"], ends: Int64[ndarray, " n"]
 ) -> UInt64[ndarray, " n"]:
@@ -38,7 +39,7 @@ def phrase_keys(
     return keys
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def extend(phrases: UInt64[ndarray, " n"], words: UInt64[ndarray, " n"]) -> UInt64[ndarray, " n"]:
     """The key of each phrase with one more word at its end."""
     keys = np.empty_like(phrases)
@@ -47,13 +48,13 @@ def extend(phrases: UInt64[ndarray, " n"], words: UInt64[ndarray, " n"]) -> UInt
     return keys
 
 
-@numba.njit(cache=True)
+@compiled
 def _joinable(key: np.uint64) -> np.uint64:
     # Inverted first, so that no word's key is also the start of a longer phrase's.
     return _scramble(~key)
 
 
-@numba.njit(cache=True)
+@compiled
 def _scramble(key: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: one to one, and each bit of the input reaches all of the output."""
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

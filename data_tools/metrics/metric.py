@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64
 from numpy import ndarray
 
-from data_tools.metrics.corpus import Comparisons
+from data_tools.metrics.corpus import Comparisons, Corpus
 
 _CHUNK_ROWS = 256
 
@@ -29,6 +29,24 @@ class Metric(Protocol):
 
     @staticmethod
     def values(statistics: Float64[ndarray, "n statistics"]) -> Float64[ndarray, "n names"]: ...
+
+
+def mean_over_images(name: str, function: Callable[..., float], corpus: Corpus) -> Metric:
+    """The metric that averages `function(caption, references)`, which takes lists of tokens."""
+    captions = list(corpus)
+
+    class Mean:
+        names: ClassVar[tuple[str, ...]] = (name,)
+
+        def statistics(self, comparisons: Comparisons) -> Float64[ndarray, "comparisons 2"]:
+            rows = [(function(captions[c], captions[a:b]), 1) for c, a, b in comparisons.tolist()]
+            return np.array(rows, np.float64)
+
+        @staticmethod
+        def values(statistics: Float64[ndarray, "n 2"]) -> Float64[ndarray, "n 1"]:
+            return statistics[:, :1] / statistics[:, 1:]
+
+    return Mean()
 
 
 def on_every_core(function: Callable[[ndarray], ndarray], rows: ndarray) -> ndarray:

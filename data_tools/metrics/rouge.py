@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-import numba
 import numpy as np
 from jaxtyping import Float64, Int32, Int64
 from numpy import ndarray
 
+from data_tools.metrics.compiling import compiled
 from data_tools.metrics.corpus import Comparisons, Corpus
 
 _BETA = 1.2
@@ -30,7 +30,7 @@ class Rouge:
         return statistics[:, :1] / statistics[:, 1:]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _f_measures(
     comparisons: Comparisons,
     words: Int32[ndarray, " tokens"],
@@ -52,7 +52,7 @@ def _f_measures(
     return scores
 
 
-@numba.njit(cache=True)
+@compiled
 def _longest_common_subsequence(first: Int32[ndarray, " m"], second: Int32[ndarray, " n"]) -> int:
     lengths = np.zeros(len(second), np.int64)  # one row of the usual table
     left = 0

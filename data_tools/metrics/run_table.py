@@ -85,10 +85,15 @@ def read_rows(path: Path) -> list[Row]:
 def add_row(path: Path, row: Row) -> None:
     """Safe beside the other jobs of an array."""
     with FileLock(path.with_name(f".{path.name}.lock")):
-        rows = sorted([*read_rows(path), row], key=lambda r: (str(r.arm), r.facts.seed))
-        header = [field.name for kind in (Arm, Facts) for field in fields(kind)]
-        header += [*METRICS, *(f"{name}_by_group" for name in METRICS)]
-        write_table(path, [header, *map(_cells, rows)])
+        write_rows(path, [*read_rows(path), row])
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    header = [field.name for kind in (Arm, Facts) for field in fields(kind)]
+    header += [*METRICS, *(f"{name}_by_group" for name in METRICS)]
+    write_table(
+        path, [header, *map(_cells, sorted(rows, key=lambda r: (str(r.arm), r.facts.seed)))]
+    )
 
 
 def _cells(row: Row) -> Sequence[object]:

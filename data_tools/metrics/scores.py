@@ -17,10 +17,22 @@ from data_tools.metrics.frequencies import Frequencies, count_frequencies
 from data_tools.metrics.meteor.metric import Meteor
 from data_tools.metrics.metric import Metric, on_every_core
 from data_tools.metrics.rouge import Rouge
+from data_tools.registry import Registry
 from data_tools.text.tokenizer import TokenUnit, tokenize
 
 METRICS: tuple[str, ...] = (*Bleu.names, *Meteor.names, *Rouge.names, *Cider.names)
+"""Those that are computed unless others are asked for."""
 MAX_CHARACTERS = 20_000
+
+METRIC_BUILDERS = Registry[Callable[[Corpus, Callable[[], Frequencies]], Metric]](
+    "metric",
+    {
+        **dict.fromkeys(Bleu.names, lambda corpus, _: Bleu(corpus)),
+        "METEOR": lambda corpus, _: Meteor(corpus, paraphrases=True),
+        "ROUGE_L": lambda corpus, _: Rouge(corpus),
+        "CIDEr": lambda corpus, frequencies: Cider(corpus, frequencies()),
+    },
+)
 
 
 class Scores:
@@ -106,27 +118,21 @@ def score(
     starts = np.cumsum([0, *(len(references[image]) for image in images)])
     comparisons = np.stack([starts[-1] + np.arange(len(images)), starts[:-1], starts[1:]], axis=1)
 
-    builders: dict[type[Metric], Callable[[], Metric]] = {
-        Bleu: lambda: Bleu(corpus),
-        Meteor: lambda: Meteor(corpus, paraphrases=True),
-        Rouge: lambda: Rouge(corpus),
-        Cider: lambda: Cider(corpus, frequencies or count_frequencies(corpus, starts)),
-    }
     if "CIDEr" in metrics and len(images) == 1 and frequencies is None:
         warn("CIDEr is undefined for one image alone. Supply frequencies from more images.")
-    statistics = {
-        kind: on_every_core(build().statistics, comparisons)
-        for kind, build in builders.items()
-        if set(kind.names) & set(metrics)
-    }
+    inputs = corpus, lambda: frequencies or count_frequencies(corpus, starts)
+    built = [build(*inputs) for build in dict.fromkeys(METRIC_BUILDERS[name] for name in metrics)]
+    statistics = {type(each): on_every_core(each.statistics, comparisons) for each in built}
     return Scores(images, metrics, statistics)
 
 
 def _check_request(
     candidates: Mapping[Any, str], references: Mapping[Any, Sequence[str]], metrics: Sequence[str]
 ) -> None:
-    if not metrics or not set(metrics) <= set(METRICS):
-        raise InputError(f"Metrics must be a list from {', '.join(METRICS)}, not {metrics!r}.")
+    if not metrics or not set(metrics) <= set(METRIC_BUILDERS):
+        raise InputError(
+            f"Metrics must be a list from {', '.join(METRIC_BUILDERS)}, not {metrics!r}."
+        )
     if not isinstance(candidates, Mapping) or not isinstance(references, Mapping):
         raise InputError("Candidates and references must be dictionaries that are keyed by image.")
     if not candidates:

@@ -15,7 +15,7 @@ from data_tools.io.progress import progress_bar, say
 from data_tools.io.storage import cache_dir, fingerprint
 from data_tools.io.tensor_files import read_tensors, write_tensors
 from data_tools.quadruples.clustering import cluster, cosines, count_pairs, draw_pairs
-from data_tools.quadruples.files import Quadruples, read_quadruples, write_quadruples
+from data_tools.quadruples.files import PSI_METRICS, Quadruples, read_quadruples, write_quadruples
 
 MAX_PAIRS = 50_000_000
 MAX_CLUSTERS = 10_000
@@ -59,8 +59,6 @@ def load_quadruples(
     with suppress(InputError):
         return read_quadruples(path)
 
-    from data_tools.metrics import METRICS
-
     labels, pairs = _choose_pairs(features, training, config)
     is_validation = pairs[:, 0] >= training
     say(
@@ -69,7 +67,8 @@ def load_quadruples(
     )
     psi = _score(captions, training, pairs, path.with_suffix(""))
     cos = cosines(features, pairs)
-    built = Quadruples(np.array(names), labels, pairs, cos, psi, np.array(METRICS), is_validation)
+    metrics = np.array(PSI_METRICS)
+    built = Quadruples(np.array(names), labels, pairs, cos, psi, metrics, is_validation)
     write_quadruples(path, built)
     shutil.rmtree(path.with_suffix(""), ignore_errors=True)
     return built

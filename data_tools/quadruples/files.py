@@ -10,6 +10,7 @@ from data_tools.errors import InputError
 from data_tools.io.storage import atomic_write, check_version
 
 FORMAT_VERSION = 1
+PSI_METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """ablate's settings, and the runs that they describe."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +11,7 @@ from data_tools.errors import check_range
 from data_tools.quadruples.building import QuadrupleConfig
 from simnet.config.commands import FinetuneConfig, TargetConfig
 from simnet.config.model import HeadConfig, ModelConfig
+from simnet.config.settings import Settings, hints_of
 from simnet.runtime import HostsConfig
 
 MAX_RUNS = 10_000
@@ -66,6 +68,9 @@ class _Target(TargetConfig):
 class AblateConfig(FinetuneConfig):
     """Compare layouts and other settings over several seeds, with and without pretraining."""
 
+    COMMAND = "ablate"
+    TAKES_PRESET = False  # each of its runs does
+
     out: Path = Path("checkpoints/ablate")
     """The folder for the tables, the plot and the runs."""
     model: _Shape = field(default_factory=_Shape)
@@ -80,3 +85,12 @@ class AblateConfig(FinetuneConfig):
     target: _Target = field(default_factory=_Target)
     head: HeadConfig = field(default_factory=HeadConfig)
     grid: Grid = field(default_factory=Grid)
+
+    @classmethod
+    def from_tables(cls, tables: Mapping[str, Settings]) -> Settings:
+        """It runs both stages, so it takes their tables too."""
+        own, shared = {}, hints_of(FinetuneConfig)
+        for key, value in tables.get("pretrain", {}).items():
+            name = key.replace("-", "_")
+            own[f"pretrain_{name}" if name in shared else name] = value
+        return own | tables.get("finetune", {}) | tables.get("ablate", {})

@@ -2,24 +2,23 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from tyro.conf import Positional, UseAppendAction
 
 from data_tools.datasets import DataSource, Split
 from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
+from data_tools.quadruples.files import PSI_METRICS
 from data_tools.text.tokenizer import TokenUnit
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import Decoding, SearchConfig
 from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
-from simnet.config.presets import PresetName
+from simnet.config.settings import CommandConfig
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.runtime import HostsConfig, RuntimeConfig
 
 PRETRAIN_OUT, FINETUNE_OUT = Path("checkpoints/pretrain"), Path("checkpoints/finetune")
-
-PSI_METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class FeatureConfig:
     """How images become features."""
 
     encoder: str | None = None
-    """The pretrained network that encodes the images."""
+    """vgg16, inception-v3, resnet50, siglip, or one that a --plugin registers."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     features: Path | None = None
@@ -47,13 +46,14 @@ class WordVectorConfig:
 
 
 @dataclass(frozen=True)
-class RunConfig:
+class RunConfig(CommandConfig):
     """What both stages share."""
 
     out: Path = FINETUNE_OUT
     """The run's folder. A run that was stopped there goes on."""
-    preset: PresetName = "paper"
-    """A named set of settings, which other flags override."""
+    preset: str = "paper"
+    """A named config that other flags override: paper, similarity, best, show-and-tell or
+    merge-tutorial."""
     json: bool = False
     """Print the result as one JSON document."""
     source: DataSource = field(default_factory=DataSource)
@@ -65,6 +65,8 @@ class RunConfig:
     training: TrainingConfig = field(default_factory=TrainingConfig)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     hosts: HostsConfig = field(default_factory=HostsConfig)
+
+    TAKES_PRESET: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class TargetConfig:
 class PretrainConfig(RunConfig):
     """Build quadruples, and teach two shared towers how alike two images' captions are."""
 
+    COMMAND = "pretrain"
+
     out: Path = PRETRAIN_OUT
     """The run's folder. A run that was stopped there goes on."""
     training: TrainingConfig = field(
@@ -116,6 +120,8 @@ class PretrainConfig(RunConfig):
 class FinetuneConfig(RunConfig):
     """Train the decoder as a captioner, and keep the epoch with the best validation CIDEr."""
 
+    COMMAND = "finetune"
+
     init: Path | None = None
     """A folder that pretrain or finetune wrote, or `shipped`. None: checkpoints/pretrain."""
     from_scratch: bool = False
@@ -126,6 +132,10 @@ class FinetuneConfig(RunConfig):
     """Train the encoder too, from the images. It is then saved with the model."""
     encoder_rate: float = 0.01
     """The encoder's learning rate, as a share of --learning-rate."""
+    objective: str = "cross-entropy"
+    """The loss: cross-entropy, or one that a --plugin registers."""
+    selection_metric: str = "CIDEr"
+    """The validation metric that chooses the best epoch. A --plugin may register it."""
     label_smoothing: float = 0.0
     """The share of each target that is spread over all words."""
     self_critical_epochs: int = 0
@@ -143,6 +153,10 @@ class FinetuneConfig(RunConfig):
         check_range("--self-critical-epochs", self.self_critical_epochs, 0, MAX_EPOCHS)
         check_range("--self-critical-rate", self.self_critical_rate, 0)
         check_range("--epochs", self.training.epochs, 0 if self.self_critical_epochs else 1)
+        if self.train_encoder and self.extraction.features:
+            raise InputError("--train-encoder learns from the images, so leave --features out.")
+        if self.init and self.init.resolve() == self.out.resolve():
+            raise InputError(f"--init and --out are both {self.out}. Choose another --out.")
         if self.train_encoder and self.memory != "none":
             raise InputError("--memory needs fixed features, so leave --train-encoder out.")
         if self.init and self.from_scratch:
@@ -156,6 +170,8 @@ _MOST_SAMPLES = 100_000
 class ScoringConfig:
     """How captions are scored, wherever they come from."""
 
+    metrics: tuple[str, ...] | None = None
+    """The metrics to compute. None: COCO's seven, and those that plug-ins register."""
     baseline: Path | None = None
     """Another system's results file for the same images, to compare with in a paired test."""
     frequencies: Path | None = None
@@ -168,8 +184,10 @@ class ScoringConfig:
 
 
 @dataclass(frozen=True)
-class EvaluateConfig:
+class EvaluateConfig(CommandConfig):
     """Score captions with COCO's seven metrics."""
+
+    COMMAND = "evaluate"
 
     model: Annotated[tuple[Path, ...], UseAppendAction] = ()
     """A folder that finetune wrote. Repeat the flag for an ensemble."""
@@ -186,7 +204,7 @@ class EvaluateConfig:
     references: Path | None = None
     """The reference captions: a data set's folder or an annotation file."""
     tokens: TokenUnit = "word"
-    """Score words, or characters for languages that are written without spaces."""
+    """Score words, or characters for languages without spaces. A model's default is its own."""
     source: DataSource = field(default_factory=DataSource)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
     decoding: Decoding = field(default_factory=Decoding)
@@ -195,8 +213,10 @@ class EvaluateConfig:
 
 
 @dataclass(frozen=True)
-class CheckConfig:
+class CheckConfig(CommandConfig):
     """Say what a data set holds, and all that is wrong with it."""
+
+    COMMAND = "check"
 
     source: DataSource = field(default_factory=DataSource)
     text: TextConfig = field(default_factory=TextConfig)
@@ -209,8 +229,10 @@ class CheckConfig:
 
 
 @dataclass(frozen=True)
-class ExtractConfig:
+class ExtractConfig(CommandConfig):
     """Encode a data set's images, or a plain folder of them, into a file for --features."""
+
+    COMMAND = "extract"
 
     source: DataSource = field(default_factory=DataSource)
     encoder: str | None = None
@@ -227,8 +249,10 @@ class ExtractConfig:
 
 
 @dataclass(frozen=True)
-class CaptionConfig:
+class CaptionConfig(CommandConfig):
     """Caption photographs with the shipped model, or with one that finetune wrote."""
+
+    COMMAND = "caption"
 
     paths: Positional[tuple[Path, ...]] = ()
     """Image files, and folders of them."""
@@ -245,8 +269,10 @@ class CaptionConfig:
 
 
 @dataclass(frozen=True)
-class ReportConfig:
+class ReportConfig(CommandConfig):
     """Write a page with learning curves, ψ, clusters, and each run's captions of the pictures."""
+
+    COMMAND = "report"
 
     runs: Positional[tuple[Path, ...]] = ()
     """Folders that pretrain or finetune wrote."""

@@ -23,8 +23,8 @@ class ModelConfig:
     """The width of every layer."""
     embedding_size: int | None = None
     """The width of a word's vector. None: the hidden size, or that of --word-vectors."""
-    cell: Literal["lstm", "gru"] = "lstm"
-    """The kind of the ST layers."""
+    cell: str = "lstm"
+    """The kind of the ST layers: lstm, gru, or one that a --plugin registers."""
     conditioning: str = "pre-inject"
     """Where the image enters: pre-inject, init-inject, par-inject, merge, or several with +."""
     join: Literal["concatenate", "add"] = "concatenate"
@@ -51,7 +51,7 @@ class ModelConfig:
     def layout(self) -> list[str]:
         """Each layer's kind from the bottom up: 2ST+MO is ST, ST, MO."""
         terms = [
-            re.fullmatch(r"([1-9]\d{0,3})?(ST|CH|MO)", term.strip())
+            re.fullmatch(r"([1-9]\d{0,3})?([A-Z]+)", term.strip())
             for term in self.layers.upper().split("+")
         ]
         if not all(terms):
@@ -62,11 +62,15 @@ class ModelConfig:
         kinds = [term[2] for term in terms if term for _ in range(int(term[1] or 1))]
         if len(kinds) > MAX_LAYERS:
             raise InputError(f"--layers has {len(kinds):,} layers. The limit is {MAX_LAYERS}.")
-        if "ST" not in kinds or kinds != sorted(kinds, key=lambda kind: kind == "MO"):
+        if set(kinds) <= {"CH", "MO"} or kinds != sorted(kinds, key=lambda kind: kind == "MO"):
             raise InputError(
                 f"--layers {self.layers} needs an ST layer, and its MO layers last, as in ST+CH+MO."
             )
         return kinds
+
+    @property
+    def hidden_layout(self) -> list[str]:
+        return [kind for kind in self.layout if kind != "MO"]
 
     @property
     def conditionings(self) -> list[Conditioning]:

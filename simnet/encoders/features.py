@@ -78,7 +78,8 @@ def load_features(
         for new_place, place in enumerate(kept):  # in place, since a copy could be gigabytes
             values[new_place] = values[place]
     names = tuple(examples[place].name for place in kept)
-    return Features(names, values[: len(kept)], checkpoint.spec.name, checkpoint.fingerprint)
+    origin = checkpoint.spec.name, checkpoint.fingerprint, [digests[place] for place in kept]
+    return Features(names, values[: len(kept)], *origin)
 
 
 def load_regions(
@@ -95,6 +96,8 @@ def load_regions(
             "regions. Leave the flag out, so that the images are encoded."
         )
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
+    if not checkpoint.spec.region_grid:
+        raise InputError(f"{checkpoint.spec.name} gives no regions. Choose a built-in --encoder.")
 
     def regions_from(start: int) -> Iterator[Float32[np.ndarray, "regions width"]]:
         from simnet.encoders.streaming import encode_each
@@ -118,12 +121,12 @@ def load_regions(
 def _supplied(path: Path, examples: Sequence[Example], config: FeatureConfig) -> Features:
     file = FeatureFile(path)
     remedy = "Leave the flag out, or extract features with it."
-    if config.encoder and file.encoder not in (None, config.encoder):
+    if config.encoder and file.encoder not in (None, ENCODERS[config.encoder].name):
         raise InputError(
             f"{path} holds features of {file.encoder}, but --encoder is {config.encoder}. {remedy}"
         )
     encoder, weights = file.encoder or config.encoder, file.weights
-    if encoder in ENCODERS:
+    if encoder and encoder in ENCODERS:
         spec = ENCODERS[encoder]
         if file.width != spec.feature_width:
             raise InputError(
@@ -165,12 +168,13 @@ def _encode(
                 warn(f"{outcome} Skipped: {', '.join(example.name for example in examples)}")
             else:
                 raise InputError(
-                    f"{outcome} To go on without it, add --skip-damaged. What was encoded is kept."
+                    f"{outcome} To train without it, add --skip-damaged. What was encoded is kept."
                 )
 
 
 def _cache_folder(kind: str, checkpoint: Checkpoint, precision: Precision) -> Path:
     maker = f"{checkpoint.spec.name}-{checkpoint.fingerprint}-{precision}"
+    maker += ENCODERS.code.get(checkpoint.spec.name, "")  # a plug-in may have been edited
     return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
 
 

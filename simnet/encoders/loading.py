@@ -11,12 +11,15 @@ from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import Float32, UInt8
 
+from data_tools.errors import InputError
+from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.layers import Network
 from simnet.encoders.weights import read_checkpoint
 from simnet.encoders.winograd import with_winograd
 from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
 
 _IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 4, 64
+_IMAGES_PER_FUNCTION_CALL = 16
 
 
 class Encoder:
@@ -65,6 +68,27 @@ class Encoder:
             batch = jax.device_put(padded, rows(self._mesh))
             encoded = forward(self._state, batch)
             features[start : start + batch_size] = np.asarray(encoded)[: len(real)]
+        return features
+
+
+class FunctionEncoder(Encoder):
+    """A user's function, which gets NumPy batches and may use any library."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        self.spec, self.weights, self.batch_size = spec, spec.fingerprint, _IMAGES_PER_FUNCTION_CALL
+
+    def batch_size_for(self, count: int) -> int:
+        return self.batch_size
+
+    def run(self, pixels: np.ndarray, batch_size: int, *, regions: bool) -> np.ndarray:
+        shape = len(pixels), self.spec.feature_width
+        features = self.spec.network(pixels) if len(pixels) else np.empty(shape)  # type: ignore[operator]
+        features = np.asarray(features, np.float32)
+        if features.shape != shape or not np.isfinite(features).all():
+            raise InputError(
+                f"The encoder {self.spec.name} must return finite numbers of shape {shape}, and "
+                f"gave {'NaN or infinity' if features.shape == shape else features.shape}."
+            )
         return features
 
 

@@ -1,5 +1,7 @@
 """The one strict way from a checkpoint's tensors to a network, and the way back."""
 
+from pkgutil import resolve_name
+
 import jax
 import numpy as np
 from flax import nnx
@@ -7,26 +9,16 @@ from flax import nnx
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
 from data_tools.io.tensor_files import Tensors
-from simnet.encoders.inception import InceptionV3
 from simnet.encoders.layers import Network
-from simnet.encoders.resnet import ResNet50
-from simnet.encoders.siglip import SigLIP
-from simnet.encoders.vgg import VGG16
 from simnet.encoders.weights import Checkpoint
 
-_NETWORKS: dict[str, type[Network]] = {
-    "vgg16": VGG16,
-    "inception-v3": InceptionV3,
-    "resnet50": ResNet50,
-    "siglip": SigLIP,
-}
 # A checkpoint's kernels are outputs x inputs x height x width.
 _TO_KERNEL, _FROM_KERNEL = (2, 3, 1, 0), (3, 2, 0, 1)
 
 
 def build_network(checkpoint: Checkpoint) -> Network:
     """Every tensor must have its place, and every place its tensor."""
-    network = _NETWORKS[checkpoint.spec.name](checkpoint.spec)
+    network = resolve_name(str(checkpoint.spec.network))(checkpoint.spec)
     variables = _variables(network)
     _check_fit(checkpoint, {name: _stored_shape(each.shape) for name, each in variables.items()})
     for name, tensor in checkpoint.tensors.items():

@@ -48,7 +48,5 @@ def _gru_update(gates: Gates, state: CellState) -> CellState:
 _ZERO = (0.0, 0.0)
 _SLOW_TO_FORGET = (2.0, 4.0)  # so that a pre-injected image lasts until the caption's end
 
-CELLS = {
-    "lstm": Cell((_ZERO, _SLOW_TO_FORGET, _ZERO, _ZERO), 2, jnp.add, _lstm_update),
-    "gru": Cell((_ZERO, _ZERO, _ZERO), 1, _gru_combine, _gru_update),
-}
+LSTM = Cell((_ZERO, _SLOW_TO_FORGET, _ZERO, _ZERO), 2, jnp.add, _lstm_update)
+GRU = Cell((_ZERO, _ZERO, _ZERO), 1, _gru_combine, _gru_update)

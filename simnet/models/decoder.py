@@ -8,15 +8,21 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from simnet.config.model import ModelConfig
-from simnet.models.cells import CELLS, CellState
 from simnet.models.dropout import NO_DROPOUT, Dropout
 from simnet.models.kernels.linear import Linear, TiedLinear, matmul
 from simnet.models.kernels.packing import Packing
-from simnet.models.layers import HiddenLayer, RecurrentLayer
+from simnet.models.layers import (
+    LAYERS,
+    UPPER_GAIN,
+    Layer,
+    LayerSpec,
+    LayerState,
+    ProjectedLayer,
+    RecurrentLayer,
+)
 from simnet.runtime import Precision
 
 _EMBEDDING_DEVIATION, _TIED_DEVIATION = 0.3, 0.1
-_UPPER_GAIN = 3.0  # or each further layer would shrink the signal, and deep layouts start slowly
 
 
 class Statistic(nnx.Variable):
@@ -32,7 +38,7 @@ class ImageContext(NamedTuple):
     """merge: what joins the top hidden layer."""
 
 
-DecoderState = tuple[CellState, ...]
+DecoderState = tuple[LayerState, ...]
 
 
 class LayeredDecoder(nnx.Module):
@@ -65,25 +71,17 @@ class LayeredDecoder(nnx.Module):
         vectors = jax.random.normal(rngs.params(), (vocabulary_size, word_width))
         self.embedding = nnx.Param(deviation * vectors)
 
-        inputs = word_width * (2 if "par-inject" in concatenated else 1)
-        self.hidden: nnx.List[RecurrentLayer | HiddenLayer] = nnx.List()
-        for kind in config.layout:
-            if kind == "ST":
-                self.hidden.append(
-                    RecurrentLayer(CELLS[config.cell], inputs, width, precision, rngs)
-                )
-            elif kind == "CH":
-                self.hidden.append(HiddenLayer(inputs, width, precision, rngs))
-            inputs = width
-        for layer in list(self.hidden)[1:]:
-            layer.input.kernel[...] *= _UPPER_GAIN
-            layer.input.bias[...] *= 0  # only the first layer has an image to build_index
+        self.first_inputs = inputs = word_width * (2 if "par-inject" in concatenated else 1)
+        self.hidden: nnx.List[Layer] = nnx.List()
+        for depth, kind in enumerate(config.hidden_layout):
+            spec = LayerSpec(width if depth else inputs, width, depth, config.cell, precision)
+            self.hidden.append(LAYERS[kind](spec, rngs))
 
         inputs = width * (2 if "merge" in concatenated else 1)
         self.output: nnx.List[Linear] = nnx.List()
         for _ in range(config.layout.count("MO")):
             self.output.append(Linear(inputs, width, precision, rngs))
-            self.output[-1].kernel[...] *= _UPPER_GAIN
+            self.output[-1].kernel[...] *= UPPER_GAIN
             inputs = width
         self.words: Linear | TiedLinear = (
             TiedLinear(vocabulary_size, precision)
@@ -98,11 +96,7 @@ class LayeredDecoder(nnx.Module):
         image = self._project_image(features, dropout.fork(0))
         zeros = jnp.zeros((len(features), self.config.hidden_size))
         state = tuple(layer.start(image.get("init-inject", zeros)) for layer in self.hidden)
-        beside_words = None
-        if "par-inject" in image:
-            # The last rows of the kernel if the image is concatenated, and all of them if added.
-            kernel = self.hidden[0].input.kernel[-image["par-inject"].shape[1] :]
-            beside_words = matmul(image["par-inject"], kernel, self.precision)
+        beside_words = self._project_beside(image["par-inject"]) if "par-inject" in image else None
         context = ImageContext(beside_words, image.get("merge"))
         if "pre-inject" in image:
             projected, is_zero = (
@@ -147,16 +141,29 @@ class LayeredDecoder(nnx.Module):
         if context.beside_words is not None:
             projected, source = projected[source] + context.beside_words, every_token
 
-        top = self.hidden[0].teacher_force(projected, source, state[0], packing)
+        top = self.hidden[0].teacher_force(state[0], projected, source, packing)
         for depth, layer in list(enumerate(self.hidden))[1:]:
-            projected = layer.input(masks.fork(depth).drop(top, masks.rates.dropout))
-            top = layer.teacher_force(projected, every_token, state[depth], packing)
+            top = layer.teacher_force(
+                state[depth], self._input(depth, top, masks), every_token, packing
+            )
         return top, self._output_layers(top, context, _for_tokens(dropout.fork(3), packing))
 
     def _project_words(self, vectors: Float[Array, "rows word"]) -> Float[Array, "rows projected"]:
-        first = self.hidden[0].input
-        product = matmul(vectors, first.kernel[: vectors.shape[1]], self.precision)
-        return product + first.bias[...][None, :]
+        """The words' share of the first layer's input, which takes its first columns."""
+        if not isinstance(first := self.hidden[0], ProjectedLayer):
+            return jnp.pad(vectors, ((0, 0), (0, self.first_inputs - vectors.shape[1])))
+        product = matmul(vectors, first.input.kernel[: vectors.shape[1]], self.precision)
+        return product + first.input.bias[...][None, :]
+
+    def _project_beside(self, image: Float[Array, "rows word"]) -> Float[Array, "rows projected"]:
+        """The image's share: the last columns if it is concatenated, and all of them if added."""
+        if not isinstance(first := self.hidden[0], ProjectedLayer):
+            return jnp.pad(image, ((0, 0), (self.first_inputs - image.shape[1], 0)))
+        return matmul(image, first.input.kernel[-image.shape[1] :], self.precision)
+
+    def _input(self, depth: int, below: Float[Array, "rows width"], dropout: Dropout) -> Array:
+        layer, x = self.hidden[depth], dropout.fork(depth).drop(below, dropout.rates.dropout)
+        return layer.input(x) if isinstance(layer, ProjectedLayer) else x
 
     def _project_image(
         self, features: Float[Array, "rows features"], dropout: Dropout
@@ -175,15 +182,14 @@ class LayeredDecoder(nnx.Module):
         dropout: Dropout,
         is_zero: bool = False,
     ) -> tuple[DecoderState, Float[Array, "rows width"]]:
-        if context.beside_words is not None:
-            projected += context.beside_words
-        top, first = self.hidden[0].step(projected, state[0], is_zero)
-        layers = [first]
-        for depth, layer in list(enumerate(self.hidden))[1:]:
-            projected = layer.input(dropout.fork(depth).drop(top, dropout.rates.dropout))
-            top, layer_state = layer.step(projected, state[depth], is_zero)
-            layers.append(layer_state)
-        return tuple(layers), top
+        x = projected if context.beside_words is None else projected + context.beside_words
+        states = []
+        for depth, (layer, before) in enumerate(zip(self.hidden, state, strict=True)):
+            x = self._input(depth, x, dropout) if depth else x
+            shortcut = {"is_zero": is_zero} if isinstance(layer, RecurrentLayer) else {}
+            after, x = layer.step(before, x, **shortcut)
+            states.append(after)
+        return tuple(states), x
 
     def _output_layers(
         self,

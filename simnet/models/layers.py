@@ -1,75 +1,133 @@
-"""The two kinds of hidden layer. Both take their input already projected by their `input`."""
+"""The decoder's hidden layers, and the registries of their kinds and of ST's cells."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from simnet.models.cells import Cell, CellState
+from data_tools.registry import Registry
+from simnet.config.model import ModelConfig
+from simnet.models.cells import GRU, LSTM, Cell, CellState
 from simnet.models.kernels.linear import Linear, matmul, uniform
 from simnet.models.kernels.packing import Packing
 from simnet.models.kernels.recurrence import recur
 from simnet.runtime import Precision
 
+UPPER_GAIN = 3.0  # or each further layer would shrink the signal, and deep layouts start slowly
 
-class RecurrentLayer(nnx.Module):
-    """ST: a recurrent layer."""
-
-    def __init__(
-        self, cell: Cell, inputs: int, width: int, precision: Precision, rngs: nnx.Rngs
-    ) -> None:
-        biases = jnp.asarray(
-            np.hstack([np.linspace(*ends, width) for ends in cell.initial_biases]), "float32"
-        )
-        self.input = Linear(inputs, len(biases), precision, rngs)
-        self.input.bias[...] = biases
-        self.recurrent = nnx.Param(uniform(rngs, width, len(biases)))
-        self.cell, self.precision = cell, precision
-
-    def start(self, value: Float[Array, "rows width"]) -> CellState:
-        return (value,) * self.cell.state_parts
-
-    def step(
-        self, projected: Float[Array, "rows gates*width"], state: CellState, is_zero: bool = False
-    ) -> tuple[Float[Array, "rows width"], CellState]:
-        """`is_zero` promises a state of zeros, which saves a product."""
-        if is_zero:
-            from_state = jnp.zeros_like(projected)
-        else:
-            from_state = matmul(state[0], self.recurrent[...], self.precision)
-        state = self.cell.update(self.cell.combine(projected, from_state), state)
-        return state[0], state
-
-    def teacher_force(
-        self,
-        projected: Float[Array, "sources gates*width"],
-        source: Int[Array, " tokens"],
-        state: CellState,
-        packing: Packing,
-    ) -> Float[Array, "tokens width"]:
-        kernel = self.recurrent[...]
-        return recur(self.cell, self.precision, kernel, projected, source, state, packing)
+LayerState = Any
+"""Any pytree of arrays with a row for each caption."""
 
 
-class HiddenLayer(nnx.Module):
-    """CH: a tanh layer, which has no state."""
+@dataclass(frozen=True)
+class LayerSpec:
+    """What a layer is built from."""
 
-    def __init__(self, inputs: int, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
-        self.input = Linear(inputs, width, precision, rngs)
+    inputs: int
+    """The width of its input."""
+    width: int
+    """The width of its output, which is `--hidden-size`."""
+    depth: int = 0
+    """Its place in the layout, from 0 at the bottom."""
+    cell: str = "lstm"
+    """The value of `--cell`."""
+    precision: Precision = "float32"
+    """The type in which the built-in layers multiply."""
 
-    def start(self, value: Float[Array, "rows width"]) -> CellState:
+
+class Layer(nnx.Module):
+    """A hidden layer. Define `__init__(self, spec, rngs)`, `step`, and `start` for a state."""
+
+    def start(self, initial: Float[Array, "rows width"]) -> LayerState:
+        """The state before the first input. `initial` is zeros, or the image under init-inject."""
         return ()
 
     def step(
-        self, projected: Float[Array, "rows width"], state: CellState, is_zero: bool = False
-    ) -> tuple[Float[Array, "rows width"], CellState]:
-        return jnp.tanh(projected), state
+        self, state: LayerState, x: Float[Array, "rows inputs"]
+    ) -> tuple[LayerState, Float[Array, "rows width"]]:
+        """Read one input for each caption, and return the new state and the output."""
+        raise NotImplementedError
 
     def teacher_force(
         self,
-        projected: Float[Array, "sources width"],
+        state: LayerState,
+        x: Float[Array, "sources inputs"],
         source: Int[Array, " tokens"],
-        state: CellState,
         packing: Packing,
     ) -> Float[Array, "tokens width"]:
-        return jnp.tanh(projected)[source]
+        """`step` over whole captions. A token's input is row `source` of `x`."""
+        _, outputs = jax.lax.scan(lambda *both: self.step(*both), state, packing.padded(x[source]))
+        return outputs[packing.step, packing.row]
+
+
+class ProjectedLayer(Layer):
+    """Its caller applies `input` to `x` first, and so can do that once for each distinct word."""
+
+    def __init__(self, spec: LayerSpec, outputs: int, rngs: nnx.Rngs) -> None:
+        self.input = Linear(spec.inputs, outputs, spec.precision, rngs)
+        if spec.depth:
+            self.input.kernel[...] *= UPPER_GAIN
+
+
+class RecurrentLayer(ProjectedLayer):
+    """ST with a built-in cell, on the tuned recurrence."""
+
+    def __init__(self, cell: Cell, spec: LayerSpec, rngs: nnx.Rngs) -> None:
+        biases = np.hstack([np.linspace(*ends, spec.width) for ends in cell.initial_biases])
+        super().__init__(spec, len(biases), rngs)
+        if not spec.depth:  # only the first layer has an image to hold on to
+            self.input.bias[...] = jnp.asarray(biases, "float32")
+        self.recurrent = nnx.Param(uniform(rngs, spec.width, len(biases)))
+        self.cell, self.precision = cell, spec.precision
+
+    def start(self, initial: Float[Array, "rows width"]) -> CellState:
+        return (initial,) * self.cell.state_parts
+
+    def step(
+        self, state: CellState, x: Float[Array, "rows gates*width"], is_zero: bool = False
+    ) -> tuple[CellState, Float[Array, "rows width"]]:
+        """`is_zero` promises a state of zeros, which saves a product."""
+        from_state = (
+            jnp.zeros_like(x) if is_zero else matmul(state[0], self.recurrent[...], self.precision)
+        )
+        state = self.cell.update(self.cell.combine(x, from_state), state)
+        return state, state[0]
+
+    def teacher_force(self, state: CellState, x: Array, source: Array, packing: Packing) -> Array:
+        return recur(self.cell, self.precision, self.recurrent[...], x, source, state, packing)
+
+
+class HiddenLayer(ProjectedLayer):
+    """CH: a tanh layer, which has no state."""
+
+    def __init__(self, spec: LayerSpec, rngs: nnx.Rngs) -> None:
+        super().__init__(spec, spec.width, rngs)
+
+    def step(self, state: LayerState, x: Array) -> tuple[LayerState, Array]:
+        return state, jnp.tanh(x)
+
+    def teacher_force(self, state: LayerState, x: Array, source: Array, packing: Packing) -> Array:
+        return jnp.tanh(x)[source]
+
+
+BuildLayer = Callable[[LayerSpec, nnx.Rngs], Layer]
+
+CELLS = Registry[BuildLayer](
+    "cell", {"lstm": partial(RecurrentLayer, LSTM), "gru": partial(RecurrentLayer, GRU)}
+)
+LAYERS = Registry[BuildLayer](
+    "hidden layer", {"ST": lambda spec, rngs: CELLS[spec.cell](spec, rngs), "CH": HiddenLayer}
+)
+
+
+def check_registered(config: ModelConfig) -> None:
+    """Name any part of the model that no one has registered."""
+    CELLS[config.cell]
+    for kind in config.hidden_layout:
+        LAYERS[kind]

@@ -43,6 +43,7 @@ class CaptionerSection:
     intervals: Mapping[str, tuple[float, float]]
     captions: Mapping[Any, str]
     per_image: Mapping[Any, Mapping[str, float]]
+    seen_in_training: int | None
 
 
 def write_page(

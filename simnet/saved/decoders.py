@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from data_tools.datasets.identity import Keys
 from data_tools.errors import InputError
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import TextConfig, Vocabulary
@@ -18,8 +19,8 @@ from simnet.saved.models import (
     EncoderRecord,
     locate,
     read_description,
+    read_model,
     read_record,
-    read_weights,
     read_words,
     restore,
     write_model,
@@ -52,11 +53,16 @@ class DecoderDescription:
         )
 
     def write(
-        self, folder: Path, kind: str, weights: Mapping[str, np.ndarray], **more: Any
+        self,
+        folder: Path,
+        kind: str,
+        weights: Mapping[str, np.ndarray],
+        training_images: Keys,
+        **more: Any,
     ) -> None:
         document = {**asdict(self), **more}
         document["vocabulary"] = document.pop("vocabulary")["words"]  # last, since it is long
-        write_model(folder, kind, document, weights)
+        write_model(folder, kind, document, weights, training_images)
 
     def new_decoder(self, seed: int, precision: Precision) -> "LayeredDecoder":
         from flax import nnx
@@ -73,16 +79,23 @@ class SavedDecoder:
     description: DecoderDescription
     weights: Tensors
     """Names begin with "tower.", and for some models with "head.", "encoder." or "memory."."""
+    training_images: Keys | None
 
     @classmethod
     def read(cls, folder: Path, *kinds: str) -> "SavedDecoder":
-        return cls(folder, DecoderDescription.read(folder, *kinds), read_weights(folder))
+        return cls(folder, DecoderDescription.read(folder, *kinds), *read_model(folder))
 
     def part(self, name: str) -> Tensors:
         prefix = f"{name}."
         return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
 
     def decoder(self, precision: Precision) -> "LayeredDecoder":
+        from simnet.models.layers import check_registered
+
+        try:
+            check_registered(self.description.model)
+        except InputError as error:
+            raise InputError(f"The model in {self.folder} can't be built. {error}") from error
         build = partial(self.description.new_decoder, 0, precision)
         return restore(self.folder, build, self.part("tower"))
 

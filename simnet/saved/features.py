@@ -9,6 +9,7 @@ import numpy as np
 
 from data_tools.datasets import Example
 from data_tools.errors import InputError
+from data_tools.features.cache import digest_files
 from data_tools.features.files import FeatureFile, Features
 from data_tools.io.progress import progress_bar
 from simnet.config.commands import FeatureConfig
@@ -76,7 +77,7 @@ def encode_examples(encoder: "Encoder", examples: Sequence[Example]) -> Features
             row[:] = outcome
             advance(1)
     names = tuple(example.name for example in examples)
-    return Features(names, values, encoder.spec.name, encoder.weights)
+    return Features(names, values, encoder.spec.name, encoder.weights, digest_files(paths))
 
 
 def _checked(saved: SavedDecoder, checkpoint: Checkpoint) -> Checkpoint:
@@ -87,9 +88,10 @@ def _checked(saved: SavedDecoder, checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _encoder_name(saved: SavedDecoder) -> str:
-    if (name := saved.description.encoder.name) in ENCODERS:
+    if (name := str(saved.description.encoder.name)) in ENCODERS:
         return name
     raise InputError(
         f"The model in {saved.folder} was trained on features from {saved.description.encoder}, "
-        "so it can't read images. Give it --features, or train with the --encoder that made them."
+        "so it can't read images. If a plug-in registers that encoder, name its file with "
+        "--plugin. Otherwise only `simnet evaluate --features` and `caption_features` can use it."
     )

@@ -1,19 +1,23 @@
 """A finished model: `model.json` and `model.safetensors`. Reading one needs no JAX."""
 
+import base64
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
 
 import numpy as np
 
+from data_tools.datasets.identity import Keys
 from data_tools.errors import InputError, check_range
-from data_tools.io.storage import check_version, write_json
+from data_tools.io.storage import check_version, fingerprint, write_json
 from data_tools.io.tensor_files import Tensors, check_shapes, read_tensors, write_tensors
 from data_tools.io.text_files import read_json
 from data_tools.text.vocabulary import SPECIAL_WORDS
+from simnet.config.files import SHIPPED
+from simnet.config.settings import checked
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 Record = TypeVar("Record")
@@ -43,12 +47,18 @@ class EncoderRecord:
 
 
 def write_model(
-    folder: Path, kind: str, description: Mapping[str, Any], weights: Mapping[str, np.ndarray]
+    folder: Path,
+    kind: str,
+    description: Mapping[str, Any],
+    weights: Mapping[str, np.ndarray],
+    training_images: Keys,
 ) -> None:
     """A run's description never changes, so the pair is whole whenever the weights are there."""
     document = {"format_version": MODEL_VERSION, "kind": kind, **description}
+    keys = base64.b64encode(training_images.astype("<u8").tobytes()).decode()
     write_json(folder / DESCRIPTION_FILE, document)
-    write_tensors(folder / WEIGHTS_FILE, weights, MODEL_VERSION)
+    header = {"description": _fingerprint(document), "training_images": keys}
+    write_tensors(folder / WEIGHTS_FILE, weights, MODEL_VERSION, header)
 
 
 def read_description(folder: Path, *kinds: str) -> dict[str, Any]:
@@ -61,7 +71,7 @@ def read_description(folder: Path, *kinds: str) -> dict[str, Any]:
     document = read_json(path)
     found = isinstance(document, dict) and document.get("format_version")
     check_version(path, found, MODEL_VERSION)
-    if document.get("kind") not in kinds:
+    if kinds and document.get("kind") not in kinds:
         raise InputError(
             f"{folder} holds a model of the kind {str(document.get('kind'))[:40]!r}, and this "
             f"needs {' or '.join(map(repr, kinds))}."
@@ -69,34 +79,37 @@ def read_description(folder: Path, *kinds: str) -> dict[str, Any]:
     return document
 
 
+def read_model(folder: Path) -> tuple[Tensors, Keys | None]:
+    """The weights, and the keys of the training images, which format version 1 lacks."""
+    weights, header = read_tensors(folder / WEIGHTS_FILE, MODEL_VERSION)
+    document = read_description(folder)
+    if header is None and document["format_version"] == 1:
+        return weights, None
+    if header is None or header["description"] != _fingerprint(document):
+        raise InputError(
+            f"{folder / DESCRIPTION_FILE} was edited, or belongs to another model than "
+            f'{WEIGHTS_FILE} beside it. Only its "decoding" may change. Restore it from a copy.'
+        )
+    return weights, np.frombuffer(base64.b64decode(header["training_images"]), "<u8")
+
+
 def read_weights(folder: Path) -> Tensors:
-    return read_tensors(folder / WEIGHTS_FILE, MODEL_VERSION)[0]
+    return read_model(folder)[0]
 
 
 def read_record(folder: Path, document: Mapping[str, Any], key: str, kind: type[Record]) -> Record:
     """One flat dataclass of a description. Settings that it lacks take their defaults."""
-    values, hints = document.get(key), get_type_hints(kind)
     try:
-        if not isinstance(values, dict):
+        if not isinstance(values := document.get(key), dict):
             raise ValueError("it is missing")
-        for field in fields(kind):  # type: ignore[arg-type]
-            if field.name in values and not _is_a(values[field.name], hints[field.name]):
-                raise ValueError(f"{field.name} can't be {str(values[field.name])[:40]!r}")
-        return kind(**values)
+        return kind(**checked(kind, values))
     except (TypeError, ValueError) as error:
         raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "{key}": {error}') from error
 
 
-def _is_a(value: Any, hint: Any) -> bool:
-    if get_origin(hint) is Literal:
-        return value in get_args(hint)
-    if options := get_args(hint):
-        return any(_is_a(value, option) for option in options)
-    return type(value) is hint or (hint is float and type(value) is int)
+def _fingerprint(document: Mapping[str, Any]) -> str:
+    return fingerprint({key: value for key, value in document.items() if key != "decoding"})
 
-
-SHIPPED = Path("shipped")
-"""It stands for that model wherever a model's folder is asked for."""
 
 _PACKAGE = Path(__file__).parents[1]
 

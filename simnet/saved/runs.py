@@ -13,18 +13,36 @@ from filelock import FileLock, Timeout
 
 from data_tools.errors import InputError
 from data_tools.io.progress import say
-from data_tools.io.storage import atomic_write, check_version, undefined_as_null, write_json
+from data_tools.io.storage import (
+    atomic_write,
+    check_utf8,
+    check_version,
+    undefined_as_null,
+    write_json,
+)
 from data_tools.io.text_files import read_json
+from simnet.config.files import write_config
 from simnet.config.settings import as_json, flag, settings_of
-from simnet.runtime import is_first_process
+from simnet.runtime import Precision, is_first_process, join_hosts, start
+from simnet.saved.models import read_model
 
-RUN_VERSION = 1
+RUN_VERSION = 2
 RUN_FILE, STATE_FILE, METRICS_FILE = "run.json", "state.safetensors", "metrics.jsonl"
 
 _PACKAGES = ("simnet-captioning", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 # These say where and how, not what. Whatever they change shows in the inputs' fingerprints.
 _INCIDENTAL = frozenset(
-    {"out", "preset", "json", "save_minutes", "coordinator", "processes", "process_id"}
+    {
+        "out",
+        "preset",
+        "config",
+        "plugin",
+        "json",
+        "save_minutes",
+        "coordinator",
+        "processes",
+        "process_id",
+    }
     | {"data", "images", "encoding", "image_column", "caption_column", "skip_damaged"}
     | {"features", "encoder_weights", "init", "word_vectors"}
 )
@@ -75,14 +93,27 @@ def run_once(
         for partial in path.glob(".*.partial") if writes else ():
             partial.unlink()
         if record["result"] is not None:
+            _check_model(path)
             say(f"{path} is finished already")
         else:
+            if writes:
+                write_config(path, command, settings_of(config))
             record["result"] = undefined_as_null(train(RunFolder(path, writes)))
             if writes:
                 write_json(path / RUN_FILE, record)
         if writes:
             (path / STATE_FILE).unlink(missing_ok=True)
     return record["result"]
+
+
+def start_run(config: Any) -> Precision:
+    """Before any long work: check that the run's paths can be recorded, and meet its hosts."""
+    for value in settings_of(config).values():
+        for path in value if isinstance(value, tuple) else [value]:
+            if isinstance(path, Path):
+                check_utf8(path)
+    join_hosts(config.hosts)
+    return start(config.runtime)
 
 
 def recorded_settings(folder: Path) -> dict[str, Any]:
@@ -131,6 +162,13 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def _check_model(folder: Path) -> None:
+    try:
+        read_model(folder)
+    except InputError as error:
+        raise InputError(f"{error} To train it anew, choose another --out.") from error
+
+
 def _check_same(
     folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> None:
@@ -152,10 +190,14 @@ def differences(
         f"{flag(name)}: {_spelled(settings[name])} there, {_spelled(value)} now"
         for name, value in now["settings"].items()
         if name not in _INCIDENTAL and settings[name] != value
-    ] + [
-        f"the {name}: fingerprint {earlier['inputs'].get(name)} there, {value} now"
-        for name, value in now["inputs"].items()
-        if earlier["inputs"].get(name) != value
+    ] + input_differences(earlier["inputs"], now["inputs"])
+
+
+def input_differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [
+        f"the {name}: fingerprint {earlier.get(name) or 'none'} there, {value or 'none'} now"
+        for name, value in now.items()
+        if earlier.get(name) != value
     ]
 
 

@@ -1,1 +1,11 @@
-"""One typed `run(config)` for each command."""
+"""One `run(config)` for each command, and the set-up that they share."""
+
+from importlib import import_module
+from typing import Any
+
+from simnet.config.settings import CommandConfig
+
+
+def run_stage(config: CommandConfig, **hooks: Any) -> Any:
+    """Commands and the API both come through here. JAX takes seconds, so it loads only now."""
+    return import_module(f"{__name__}.{config.COMMAND}").run(config, **hooks)

@@ -1,40 +1,90 @@
-"""Carrying a plan out: one run after another, each ending in a row of runs.csv."""
+"""An ablation: one run after another, each ending in a row of runs.csv, and then the tables."""
 
 import math
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from data_tools.datasets import Split, load_dataset
+from data_tools.datasets import Split
 from data_tools.errors import InputError
 from data_tools.io.progress import say
-from data_tools.io.storage import fingerprint, write_json
+from data_tools.io.storage import undefined_as_null
+from data_tools.metrics import METRICS
 from data_tools.metrics.run_table import Facts, Row, add_row, read_rows
-from simnet import runtime
-from simnet.config.ablation import Grid
-from simnet.config.commands import EvaluateConfig, ScoringConfig
-from simnet.saved.runs import RUN_VERSION, differences, read_run_file, recipe_of
-from simnet.stages import evaluate_model, finetune, pretrain
+from simnet.config.ablation import AblateConfig
+from simnet.config.commands import EvaluateConfig
+from simnet.config.settings import Settings, settings_of
+from simnet.reports.comparison import Summary, summarise, write_plot, write_tables
+from simnet.saved.recorded import configure
+from simnet.saved.runs import read_run_file, start_run
+from simnet.stages import finetune, pretrain
+from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE, claim_folder
 from simnet.stages.ablation_plan import (
     PlannedRun,
-    Settings,
-    finetuning_config,
-    pretraining_config,
+    plan_runs,
     seconds_for,
     spell,
 )
-from simnet.stages.training_data import TrainingData, load_training_data
+from simnet.stages.evaluate import score_model
+from simnet.stages.training_data import load_training_data
+from simnet.training.loop import OnEpoch
 
-RUNS_FILE, RECIPE_FILE = "runs.csv", "ablation.json"
+
+def run(config: AblateConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
+    summaries, failed = compare(config, on_epoch)
+    check_finished(failed)
+    return as_result(summaries)
+
+
+def compare(
+    config: AblateConfig, on_epoch: OnEpoch = None
+) -> tuple[list[Summary], list[PlannedRun]]:
+    """Do this job's runs, and write the tables. Returns their rows, and the runs that failed."""
+    grid, out = config.grid, config.out
+    typed = {
+        n: v for n, v in config.given.items() if n not in ("out", "json", "config", *vars(grid))
+    }
+    version = (
+        read_run_file(out / RECIPE_FILE)["format_version"] if (out / RUNS_FILE).exists() else None
+    )
+    runs = plan_runs(grid, typed, out, version)
+    arms = {str(run.arm).lower(): run.arm for run in runs}
+    baseline = arms.get(" ".join((grid.baseline or str(runs[0].arm)).lower().split()))
+    if baseline is None:
+        names = ", ".join(repr(str(arm)) for arm in arms.values())
+        raise InputError(f"--baseline must be one of {names}.")
+    failed = run_ablation(runs, config, typed, on_epoch)
+
+    planned = {(run.arm, run.seed) for run in runs}
+    rows = [row for row in read_rows(out / RUNS_FILE) if (row.arm, row.facts.seed) in planned]
+    summaries = [] if grid.dry_run else summarise(rows, list(arms.values()), baseline)
+    if summaries:
+        write_tables(out, summaries)
+        write_plot(out / "plot.png", summaries)
+        say(f"\n{len(rows)} of {len(runs)} runs are in the tables and the plot in {out}")
+    return summaries, failed
+
+
+def as_result(summaries: Sequence[Summary]) -> dict[str, Any]:
+    records = (each.as_record().items() for each in summaries)
+    rows = [{key: v / 100 if key.startswith(METRICS) else v for key, v in r} for r in records]
+    return {"rows": undefined_as_null(rows)}
+
+
+def check_finished(failed: Sequence[PlannedRun]) -> None:
+    if names := "; ".join(f"{run.arm}, seed {run.seed}" for run in failed):
+        raise InputError(
+            f"These runs failed, as said above: {names}. The same command retries them."
+        )
 
 
 def run_ablation(
-    runs: Sequence[PlannedRun], grid: Grid, typed: Settings, out: Path
+    runs: Sequence[PlannedRun], config: AblateConfig, typed: Settings, on_epoch: OnEpoch
 ) -> list[PlannedRun]:
     """Do this job's share of the runs that have no row yet. Returns those that failed."""
-    precision = runtime.start(runs[0].from_scratch().runtime)
+    grid, out, precision = config.grid, config.out, start_run(runs[0].from_scratch())
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -42,7 +92,7 @@ def run_ablation(
     # The first job of an array fills the caches, and the others then find them full.
     with FileLock(out / ".lock"):
         data = load_training_data(runs[0].from_scratch(), precision)
-        split = _claim(out, grid, typed, data)
+        split = claim_folder(runs, config, typed, data, precision)
         done = {(row.arm, row.facts.seed) for row in read_rows(out / RUNS_FILE)}
         own = [run for run in runs[grid.job :: grid.jobs] if (run.arm, run.seed) not in done]
         estimates = [seconds_for(run, data, precision) for run in own]
@@ -59,44 +109,11 @@ def run_ablation(
         left = spell(pace * sum(estimates[number:]))
         say(f"\n== Run {number + 1} of {len(own)}: {run.arm}, seed {run.seed}. {left} left ==")
         try:
-            add_row(out / RUNS_FILE, _measure(run, split, grid.times))
+            add_row(out / RUNS_FILE, _measure(run, split, config, on_epoch))
         except Exception as error:  # whatever ends one run must not end the night's others
             say(f"error: {run.arm}, seed {run.seed}, failed: {error}")
             failed.append(run)
     return failed
-
-
-def _claim(out: Path, grid: Grid, typed: Settings, data: TrainingData) -> Split:
-    """Rows that are in the table must come from this very recipe and data."""
-    stages = {"pretrain_": pretraining_config(typed), "": finetuning_config(typed)}
-    dataset = load_dataset(stages[""].source, need_images=False)
-    split = grid.split or ("test" if dataset.split("test") else "val")
-    if not (scored := dataset.split(split)):
-        raise InputError(f"{typed.get('data')} has no {split} split. Leave --split out.")
-
-    inputs = {"scored images": fingerprint([(each.name, each.captions) for each in scored])}
-    inputs["data"] = data.fingerprints()["data"]
-    # An encoder's last bits differ between machines, so its weights stand for its features.
-    inputs["features"] = data.encoder.weights or data.fingerprints()["features"]
-    record = {"format_version": RUN_VERSION, "command": "ablate", "inputs": inputs, "result": None}
-    settings: dict[str, object] = {}
-    defaults: dict[str, object] = {}
-    for prefix, config in stages.items():
-        own = recipe_of(config).items()
-        settings |= {prefix + name: value for name, value in own if name != "seed"}
-        defaults |= {prefix + name: value for name, value in recipe_of(type(config)()).items()}
-    record["settings"] = settings
-
-    if not (out / RUNS_FILE).exists():
-        write_json(out / RECIPE_FILE, record)
-    elif found := differences(read_run_file(out / RECIPE_FILE), record, defaults):
-        shown = [
-            line for line in found if line.replace("--pretrain-", "--") not in set(found) - {line}
-        ]
-        raise InputError(
-            "\n  ".join([f"{out} holds another ablation. Choose another --out.", *shown])
-        )
-    return split
 
 
 def _say_plan(
@@ -109,25 +126,20 @@ def _say_plan(
         say(f"{len(own)} of {len(runs)} runs to do here, in roughly {spell(sum(estimates))}")
 
 
-def _measure(run: PlannedRun, split: Split, times: bool) -> Row:
-    seconds = pretrain.run(run.pretraining)["seconds"] if run.pretraining else 0
+def _measure(run: PlannedRun, split: Split, ablation: AblateConfig, on_epoch: OnEpoch) -> Row:
+    seconds = pretrain.run(run.pretraining, on_epoch)["seconds"] if run.pretraining else 0
     config = run.finetuning()
-    result = finetune.run(config)
-    evaluation = evaluate_model.run(
-        EvaluateConfig(
-            model=(config.out,),
-            split=split,
-            source=config.source,
-            extraction=config.extraction,
-            scoring=ScoringConfig(bootstrap_samples=1),
-            runtime=config.runtime,
-        )
-    )
+    result = finetune.run(config, on_epoch)
+    scoring = settings_of(config.source) | settings_of(config.extraction) | vars(config.runtime)
+    scoring |= {"model": config.out, "split": split, "bootstrap_samples": 1, "skip_damaged": False}
+    # Rows can be subtracted only if they count the same unit, whichever their models write.
+    scoring |= {"tokens": ablation.text.tokens, "metrics": METRICS}
+    evaluation = score_model(configure(EvaluateConfig, scoring))
     scores, traits = evaluation.scores, evaluation.traits
     facts = Facts(
         run.seed,
         result["parameters"],
-        seconds + result["seconds"] if times else math.nan,
+        seconds + result["seconds"] if ablation.grid.times else math.nan,
         result["best_epoch"],
         100 * (math.nan if result["CIDEr"] is None else result["CIDEr"]),
         100 * traits["distinct_share"],

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -15,19 +15,21 @@ import jax.numpy as jnp
 from data_tools.errors import InputError
 from data_tools.io.storage import fingerprint
 from data_tools.metrics.run_table import Arm
-from simnet.config.ablation import MAX_RUNS, Grid
+from simnet.config.ablation import MAX_RUNS, AblateConfig, Grid
 from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.config.model import ModelConfig
-from simnet.config.settings import settings_of
+from simnet.config.settings import Settings, from_text, hints_of, settings_of
 from simnet.runtime import Precision
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
+from simnet.stages.decoder_init import plugin_code
 from simnet.stages.training_data import TrainingData
 
-Settings = Mapping[str, Any]
 Varied = Mapping[str, Mapping[str, Any]]
 """For each varied setting, its values by how they were typed."""
 
-_PRETRAINING = settings_of(PretrainConfig()).keys() - {"epochs", "learning_rate"}
+_PRETRAINING = settings_of(PretrainConfig()).keys() - {"epochs", "learning_rate", "objective"}
+# Runs are compared on the same images, and the grid has flags of its own for the rest.
+_FIXED = {"data", "split_seed", "seed", "out", "json", "config", "plugin", *vars(Grid())}
 _FINETUNING = settings_of(FinetuneConfig()).keys()
 _STARTS = {"both": ("scratch", "pretrained"), "on": ("pretrained",), "off": ("scratch",)}
 
@@ -38,28 +40,36 @@ class PlannedRun:
     seed: int
     pretraining: PretrainConfig | None
     settings: Settings
+    version: int | None
 
     def finetuning(self) -> FinetuneConfig:
         """It reads the pretrained decoder, so ask once that is there."""
         if self.pretraining is None:
             return self.from_scratch()
-        return resolve(FinetuneConfig, {**self.settings, "init": self.pretraining.out})
+        return configure(
+            FinetuneConfig, {**self.settings, "init": self.pretraining.out}, self.version
+        )
 
     def from_scratch(self) -> FinetuneConfig:
-        return finetuning_config(self.settings)
+        return finetuning_config(self.settings, self.version)
 
 
-def pretraining_config(typed: Settings) -> PretrainConfig:
+def pretraining_config(typed: Settings, version: int | None) -> PretrainConfig:
     own = {name: value for name, value in typed.items() if _is_for_pretraining(name)}
-    return resolve(PretrainConfig, {name.removeprefix("pretrain_"): v for name, v in own.items()})
+    return configure(
+        PretrainConfig, {name.removeprefix("pretrain_"): v for name, v in own.items()}, version
+    )
 
 
-def finetuning_config(typed: Settings) -> FinetuneConfig:
-    return resolve(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True})
+def finetuning_config(typed: Settings, version: int | None) -> FinetuneConfig:
+    return configure(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True}, version)
 
 
-def plan_runs(grid: Grid, typed: Settings, varied: Varied, out: Path) -> list[PlannedRun]:
+def plan_runs(
+    grid: Grid, typed: Settings, out: Path, version: int | None = None
+) -> list[PlannedRun]:
     """Seed by seed, so that a half-done ablation already covers every arm."""
+    varied = _varied(grid.vary)
     names = (name for words in grid.layers for name in words.split(",") if name)
     layouts = list(dict.fromkeys(ModelConfig(name).layers for name in names))
     if not layouts:
@@ -76,14 +86,19 @@ def plan_runs(grid: Grid, typed: Settings, varied: Varied, out: Path) -> list[Pl
     for seed, choice, (layers, start) in product(range(grid.seeds), choices, starts):
         settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
         settings |= {"layers": layers, "seed": first_seed + seed}
-        run = _run(layers, start, choice, settings, out)
-        run.from_scratch()  # refuses bad settings before any run starts
+        run = _run(layers, start, choice, settings, out, version)
+        plugin_code(run.from_scratch())  # refuses bad settings before any run starts
         runs[run.arm, run.seed] = run
     return list(runs.values())
 
 
 def _run(
-    layers: str, start: str, choice: Mapping[str, str], settings: Settings, out: Path
+    layers: str,
+    start: str,
+    choice: Mapping[str, str],
+    settings: Settings,
+    out: Path,
+    version: int | None,
 ) -> PlannedRun:
     def folder(arm: Arm, stage: str) -> Path:
         words = str(arm).replace(" ", "_")
@@ -101,16 +116,31 @@ def _run(
             {name: text for name, text in choice.items() if _is_for_pretraining(name)}
         )
         own = {"out": folder(pretrained, "pretrain"), "shuffle_targets": start == "shuffled"}
-        pretraining = pretraining_config({**settings, **own})
+        pretraining = pretraining_config({**settings, **own}, version)
     finetuning = _for_finetuning(settings) | {"out": folder(arm, "finetune")}
-    return PlannedRun(arm, settings["seed"], pretraining, finetuning)
+    return PlannedRun(arm, settings["seed"], pretraining, finetuning, version)
+
+
+def _varied(requests: Sequence[str]) -> Varied:
+    varied: dict[str, dict[str, Any]] = {}
+    for request in requests:
+        name, _, values = request.partition("=")
+        name = name.strip(" -").replace("-", "_")
+        texts = [text.strip() for text in values.split(",") if text.strip()]
+        if name in _FIXED or name not in hints_of(AblateConfig) or not texts:
+            raise InputError(
+                f"--vary {request[:80]} must be NAME=a,b with a flag of pretrain or finetune, as "
+                "in --vary cell=lstm,gru. Layouts, seeds, the data and its splits can't be varied."
+            )
+        varied.setdefault(name, {}).update({t: from_text(AblateConfig, name, t) for t in texts})
+    return dict(sorted(varied.items()))
 
 
 def _is_for_pretraining(name: str) -> bool:
     return name in _PRETRAINING or name.startswith("pretrain_")
 
 
-def _for_finetuning(settings: Settings) -> dict[str, Any]:
+def _for_finetuning(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in _FINETUNING}
 
 

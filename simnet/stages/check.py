@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,22 +14,10 @@ from data_tools.datasets.loading import read_examples
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
 from data_tools.io.progress import progress_bar
+from data_tools.text.checks import WordLoss, training_faults
 from data_tools.text.tokenizer import tokenize
-from data_tools.text.vocabulary import TextConfig, Vocabulary
+from data_tools.text.vocabulary import TextConfig
 from simnet.config.commands import CheckConfig
-
-_WORRYING_LOSS = 0.1  # Flickr8k loses under 3% of its words in each way
-_UNSPACED_PHRASE = re.compile("[\u3040-\u30ff\u3400-\u9fff]{5}")  # of Chinese or Japanese
-
-
-@dataclass(frozen=True)
-class WordLoss:
-    """What the vocabulary and the length limit take from the training captions."""
-
-    words: int
-    vocabulary: int
-    share_unknown: float
-    share_cut: float
 
 
 @dataclass(frozen=True)
@@ -91,26 +78,6 @@ def _check_words(examples: Sequence[Example], text: TextConfig, findings: Findin
                 training += token_lists
             advance(1)
 
-    counts = Counter(word for tokens in training for word in tokens)
-    total = counts.total()
-    if total == 0:
-        return WordLoss(words=0, vocabulary=0, share_unknown=0.0, share_cut=0.0)
-    vocabulary = Vocabulary.build(training, text.min_count)
-    known = [count for word, count in counts.items() if word in vocabulary]
-    loss = WordLoss(
-        words=total,
-        vocabulary=len(known),
-        share_unknown=(total - sum(known)) / total,
-        share_cut=sum(len(tokens[text.max_length :]) for tokens in training) / total,
-    )
-    if loss.share_unknown > _WORRYING_LOSS:
-        fault = "many words are too rare for the vocabulary (lower --min-count)"
-        findings.warn(fault, f"{loss.share_unknown:.1%}")
-    if loss.share_cut > _WORRYING_LOSS:
-        fault = "many words lie past the length limit (raise --max-length)"
-        findings.warn(fault, f"{loss.share_cut:.1%}")
-    phrases = sum(count for word, count in counts.items() if _UNSPACED_PHRASE.search(word))
-    if phrases / total > _WORRYING_LOSS:
-        fault = "many words are whole phrases without spaces (use --tokens character)"
-        findings.warn(fault, f"{phrases / total:.1%}")
-    return loss
+    for fault in training_faults(training, text):
+        findings.warn(*fault)
+    return WordLoss.of(training, text)

@@ -1,7 +1,7 @@
 """The decoder that a run starts from: a new one or a saved one, with any given word vectors."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float32
@@ -11,17 +11,21 @@ from data_tools.errors import InputError
 from data_tools.io.progress import say, warn
 from data_tools.io.storage import fingerprint
 from data_tools.io.tensor_files import Tensors, checksum
+from data_tools.metrics.scores import METRIC_BUILDERS
+from data_tools.registry import Registry
 from data_tools.text.vocabulary import NO_WORD, SPECIAL_WORDS, CaptionTable, TextConfig, Vocabulary
 from data_tools.text.word_vectors import read_word_vectors
-from simnet.config.commands import RunConfig
+from simnet.config.commands import FinetuneConfig, RunConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.settings import flag, settings_of
+from simnet.encoders.catalog import ENCODERS
+from simnet.models.decoder import LayeredDecoder
+from simnet.models.layers import CELLS, LAYERS
+from simnet.models.weights import weights_of, with_weights
 from simnet.runtime import Precision
 from simnet.saved.decoders import DecoderDescription, SavedDecoder
 from simnet.stages.training_data import TrainingData
-
-if TYPE_CHECKING:
-    from simnet.models.decoder import LayeredDecoder
+from simnet.training.objectives import OBJECTIVES
 
 _BLOCK = 4096
 _VARIANCE_FLOOR = 0.01  # of the mean variance, so that a nearly dead feature isn't blown up
@@ -42,9 +46,7 @@ class DecoderInit:
     def rates(self) -> dict[str, float]:
         return {"tower.embedding": 0.0} if self.frozen else {}
 
-    def build(self, seed: int, precision: Precision) -> "LayeredDecoder":
-        from simnet.models.weights import weights_of, with_weights
-
+    def build(self, seed: int, precision: Precision) -> LayeredDecoder:
         decoder = self.description.new_decoder(seed, precision)
         weights = {name: np.array(array) for name, array in weights_of(decoder).items()}
         if self.frozen and self.vectors:
@@ -83,11 +85,22 @@ def plan_decoder(
         init.decoder("float32")  # checks the weights' shapes
     weights = init.part("tower") if init else _from_the_data(data, config.text)
     fingerprints = {
+        "plug-in code": plugin_code(config),
         "word vectors": checksum(vectors) if vectors else None,
         "starting model": fingerprint(checksum(init.weights), vocabulary.words) if init else None,
     }
     description = DecoderDescription(model, config.text, data.encoder, vocabulary, beam)
     return DecoderInit(description, weights, vectors, frozen, data.fingerprints() | fingerprints)
+
+
+def plugin_code(config: RunConfig) -> str | None:
+    """A fingerprint of the plug-ins that a run uses. A part that is missing is refused."""
+    used: list[tuple[Registry[Any], Any]] = [(LAYERS, kind) for kind in config.model.hidden_layout]
+    used += [(CELLS, config.model.cell), (ENCODERS, config.extraction.encoder)]
+    if isinstance(config, FinetuneConfig):
+        used += [(OBJECTIVES, config.objective), (METRIC_BUILDERS, config.selection_metric)]
+    code = [registry.code.get(name) for registry, name in used if name and registry[name]]
+    return fingerprint(code) if any(code) else None
 
 
 def check_shape(config: RunConfig, init: SavedDecoder) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from simnet.config.commands import ExtractConfig, FeatureConfig
 from simnet.encoders.features import load_features
 
 
-def run(config: ExtractConfig) -> Features:
+def run(config: ExtractConfig) -> dict[str, Any]:
     out = Path(config.out).expanduser()
     if out.suffix != ".npz" or out.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .npz, such as features.npz.")
@@ -35,7 +36,11 @@ def run(config: ExtractConfig) -> Features:
         raise InputError(f"No image could be read, so {out} was not written. Check the images.")
     if not _holds(out, features):
         write_features(out, features)
-    return features
+    (images, width), origin = (
+        features.values.shape,
+        {"encoder": features.encoder, "weights": features.weights},
+    )
+    return {"out": str(config.out), "images": images, "width": width, **origin}
 
 
 def _examples(source: DataSource) -> tuple[Example, ...]:

@@ -1,52 +1,42 @@
 """Fine-tuning: the decoder learns to caption, and its best epoch on the validation images stays."""
 
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float
 
-from data_tools.datasets import Example
-from data_tools.errors import InputError
-from data_tools.io.images import load_image
 from data_tools.io.progress import warn
-from data_tools.io.tensor_files import Tensors
-from data_tools.metrics import score
+from data_tools.metrics import METRICS, score
 from data_tools.text.batching import capacity_of
-from data_tools.text.vocabulary import CaptionTable, TextConfig
+from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.config.commands import FinetuneConfig
-from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
+from simnet.config.settings import flag, settings_of
 from simnet.decoding.generator import CaptionGenerator
-from simnet.encoders.layers import Network
 from simnet.encoders.loading import Encoder
-from simnet.encoders.networks import build_network, checkpoint_tensors
-from simnet.encoders.weights import read_checkpoint
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder, generator_for
-from simnet.saved.features import TRAINED, checkpoint_for, encode_examples, features_for
-from simnet.saved.runs import RunFolder, run_once
+from simnet.saved.features import TRAINED, encode_examples, features_for
+from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.similarity.index import build_index
-from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder
+from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder, plugin_code
 from simnet.stages.training_data import TrainingData, load_training_data
-from simnet.training.loop import Stage, fit
+from simnet.training.end_to_end import Pixels, encoder_weights, first_encoder
+from simnet.training.loop import OnEpoch, Stage, fit
 from simnet.training.objectives import CaptionNetwork, caption_batches, caption_loss
 from simnet.training.self_critical import SelfCritical
 from simnet.training.trainer import Metrics, Task
 
 
-def run(config: FinetuneConfig) -> dict[str, Any]:
+def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     """Leave the best captioner in `config.out`, and return the result that run.json records."""
-    if config.train_encoder and config.extraction.features:
-        raise InputError("--train-encoder learns from the images, so leave --features out.")
-    if config.init and config.init.resolve() == config.out.resolve():
-        raise InputError(f"--init and --out are both {config.out}. Choose another --out.")
-    runtime.join_hosts(config.hosts)
-    precision = runtime.start(config.runtime)
+    precision = start_run(config)
+    plugin_code(config)  # before any long work
+    _warn_of_idle_flags(config)
     init = SavedDecoder.read(config.init, PRETRAINED, CAPTIONER) if config.init else None
     if init:
         check_shape(config, init)
@@ -55,7 +45,8 @@ def run(config: FinetuneConfig) -> dict[str, Any]:
 
     def train(folder: RunFolder) -> dict[str, Any]:
         task = build_task(config, data, first, init, precision)
-        history = fit([(task, config.training), *_last_stage(config, data, first, task)], folder)
+        stages = [(task, config.training), *_last_stage(config, data, first, task)]
+        history = fit(stages, folder, on_epoch)
         result = {name: v for name, v in history.best.items() if name not in ("epoch", "loss")}
         if _is_slow(config) and folder.writes:
             result = _with_own_search(config, data, precision, history.best["CIDEr"])
@@ -64,13 +55,20 @@ def run(config: FinetuneConfig) -> dict[str, Any]:
     return run_once("finetune", config, first.fingerprints, train)
 
 
+def _warn_of_idle_flags(config: FinetuneConfig) -> None:
+    settings, defaults = settings_of(config), settings_of(FinetuneConfig())
+    for name, needed in _NEEDS.items():
+        if settings[name] not in (defaults[name], 0) and settings[needed] == defaults[needed]:
+            warn(f"{flag(name)} does nothing without {flag(needed)}")
+
+
 def _with_own_search(
     config: FinetuneConfig, data: TrainingData, precision: runtime.Precision, plain: float
 ) -> Metrics:
     saved, features = SavedDecoder.read(config.out, CAPTIONER), data.features[data.training :]
     if config.train_encoder:
         features = features_for(saved, data.validation, config.extraction, precision).values
-    result = validate_captions(generator_for([saved], precision), features, data, config.text)
+    result = validate_captions(generator_for([saved], precision), features, data, config)
     if config.memory != "none" and result["CIDEr"] < plain:
         warn(
             f"validation CIDEr is {100 * result['CIDEr']:.1f} with the memory, and "
@@ -88,8 +86,9 @@ def build_task(
     precision: runtime.Precision,
 ) -> Task[CaptionNetwork]:
     description = first.description
-    encoder = first_encoder(config, data, init) if config.train_encoder else None
-    if encoder:
+    encoder = None
+    if config.train_encoder:
+        encoder = first_encoder(str(data.encoder.name), config.extraction.encoder_weights, init)
         description = replace(description, encoder=replace(description.encoder, weights=TRAINED))
     table = CaptionTable.build(data.tokens[: data.training], description.vocabulary, config.text)
 
@@ -102,23 +101,22 @@ def build_task(
         generator = CaptionGenerator(
             [network.tower.for_search()], description.vocabulary, config.text, beam
         )
-        metrics = validate_captions(
-            generator, validation_features(network, data), data, config.text
-        )
-        return metrics["CIDEr"], metrics
+        metrics = validate_captions(generator, validation_features(network, data), data, config)
+        return metrics[config.selection_metric], metrics
 
     def save_best(network: CaptionNetwork) -> None:
         decoder = {f"tower.{name}": array for name, array in weights_of(network.tower).items()}
         decoder |= {f"memory.{name}": array for name, array in memory.items()}
         weights = decoder | encoder_weights(network, init)
-        description.write(config.out, CAPTIONER, weights, memory=config.memory)
+        used = {name: getattr(config, name) for name in ("memory", "objective", "selection_metric")}
+        description.write(config.out, CAPTIONER, weights, data.training_images, **used)
 
     return Task(
         model=CaptionNetwork(first.build(config.training.seed, precision), encoder),
         images=Pixels(data.examples, encoder.spec.image_size) if encoder else data.features,
         batches=partial(caption_batches, table, config.training.batch_size),
         layout=lambda batches: capacity_of(batches["targets"]),
-        loss=partial(caption_loss, config.regularisation, config.label_smoothing),
+        loss=partial(caption_loss, config.objective, config.regularisation, config.label_smoothing),
         validate=validate,
         save_best=save_best,
         rates=first.rates | {"encoder.": config.encoder_rate},
@@ -143,6 +141,11 @@ def _is_slow(config: FinetuneConfig) -> bool:
     return config.memory != "none" or config.search.beam_size > SearchConfig.beam_size
 
 
+_NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
+    "encoder_rate": "train_encoder",
+    "self_critical_rate": "self_critical_epochs",
+    "extend_vocabulary": "init",
+}
 _SAMPLES = 5
 _COLLAPSED_SHARE = 0.8
 
@@ -151,13 +154,14 @@ def validate_captions(
     generator: CaptionGenerator,
     features: Float[np.ndarray, "images width"],
     data: TrainingData,
-    text: TextConfig,
+    config: FinetuneConfig,
 ) -> Metrics:
     examples, written = data.validation, generator.generate([features], Decoding())
     captions = {e.name: best.text for e, (best,) in zip(examples, written, strict=True)}
     _warn_if_collapsed(list(captions.values()))
     references = {example.name: example.captions for example in examples}
-    scores = score(captions, references, unit=text.tokens).corpus
+    metrics = list(dict.fromkeys([*METRICS, config.selection_metric]))
+    scores = score(captions, references, unit=config.text.tokens, metrics=metrics).corpus
     places = np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLES), dtype=int)
     shown = [examples[place].name for place in places]
     return {**scores, "samples": [{"image": name, "caption": captions[name]} for name in shown]}
@@ -172,25 +176,6 @@ def _warn_if_collapsed(captions: list[str]) -> None:
         )
 
 
-class Pixels:
-    """The examples' pictures, decoded when they are asked for."""
-
-    def __init__(self, examples: Sequence[Example], size: int) -> None:
-        self._paths, self._size = np.array([example.path for example in examples]), size
-
-    def __getitem__(self, numbers: Int[np.ndarray, "*n"]) -> UInt8[np.ndarray, "*n size size 3"]:
-        with ThreadPoolExecutor() as pool:
-            pictures = pool.map(partial(load_image, size=self._size), self._paths[numbers.ravel()])
-            return np.stack(list(pictures)).reshape(*numbers.shape, self._size, self._size, 3)
-
-
-def first_encoder(config: FinetuneConfig, data: TrainingData, init: SavedDecoder | None) -> Network:
-    weights = config.extraction.encoder_weights
-    if init and init.part("encoder"):
-        return build_network(checkpoint_for(init, weights))
-    return build_network(read_checkpoint(str(data.encoder.name), weights))
-
-
 def validation_features(
     network: CaptionNetwork, data: TrainingData
 ) -> Float[np.ndarray, "n width"]:
@@ -198,12 +183,3 @@ def validation_features(
         return data.features[data.training :]
     encoder = Encoder(network.encoder, TRAINED, network.tower.precision)
     return encode_examples(encoder, data.validation).values
-
-
-def encoder_weights(network: CaptionNetwork, init: SavedDecoder | None) -> Tensors:
-    """Those that were trained, in this run or in the one that it started from."""
-    if network.encoder is None:
-        tensors = init.part("encoder") if init else {}
-    else:
-        tensors = checkpoint_tensors(network.encoder)
-    return {f"encoder.{name}": tensor for name, tensor in tensors.items()}

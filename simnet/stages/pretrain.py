@@ -15,28 +15,34 @@ from data_tools.quadruples.files import Quadruples, write_quadruples
 from data_tools.text.batching import capacity_of
 from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
-from simnet.config.commands import PretrainConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.config.decoding import SearchConfig
+from simnet.config.files import read_preset
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import PRETRAINED
-from simnet.saved.runs import RunFolder, run_once
+from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import Pairs, pair_batches, predict, predict_from_cos, similarity_loss
-from simnet.stages.decoder_init import DecoderInit, plan_decoder
+from simnet.stages.decoder_init import DecoderInit, plan_decoder, plugin_code
 from simnet.stages.training_data import TrainingData, load_training_data
-from simnet.training.loop import fit
+from simnet.training.loop import OnEpoch, fit
 from simnet.training.trainer import Metrics, Task
 
 QUADRUPLES_FILE = "quadruples.npz"
 
 
-def run(config: PretrainConfig) -> dict[str, Any]:
+def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     """Leave the best decoder in `config.out`, and return the result that run.json records."""
-    runtime.join_hosts(config.hosts)
-    precision = runtime.start(config.runtime)
+    precision = start_run(config)
+    plugin_code(config)  # before any long work
+    if read_preset(config.preset, FinetuneConfig).get("from_scratch"):
+        warn(
+            f"finetune --preset {config.preset} trains from scratch, and needs no pretraining. "
+            f"It starts from this model only with --init {config.out}"
+        )
     data = load_training_data(config, precision)
     first = plan_decoder(config, data, SearchConfig())
-    train = partial(_train, config, data, first, precision)
+    train = partial(_train, config, data, first, precision, on_epoch)
     return run_once("pretrain", config, first.fingerprints, train)
 
 
@@ -50,6 +56,7 @@ def _train(
     data: TrainingData,
     first: DecoderInit,
     precision: runtime.Precision,
+    on_epoch: OnEpoch,
     folder: RunFolder,
 ) -> dict[str, Any]:
     quadruples = quadruples_for(config, data)
@@ -58,7 +65,7 @@ def _train(
     if not quadruples.is_validation.any():
         warn("one validation image makes no pair, so the last epoch is kept")
     task = build_task(config, data, first, quadruples, precision)
-    history = fit([(task, config.training)], folder)
+    history = fit([(task, config.training)], folder, on_epoch)
 
     training, validation = split_pairs(quadruples, config)
     baselines = {
@@ -99,7 +106,9 @@ def build_task(
 
     def save_best(network: SimilarityNetwork) -> None:
         head = {**asdict(config.head), "outputs": config.target.outputs}
-        first.description.write(config.out, PRETRAINED, weights_of(network), head=head)
+        first.description.write(
+            config.out, PRETRAINED, weights_of(network), data.training_images, head=head
+        )
 
     seed = config.training.seed
     rngs = nnx.Rngs(jax.random.fold_in(jax.random.key(seed), 2**31))  # apart from the decoder's

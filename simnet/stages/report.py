@@ -10,36 +10,41 @@ import jax
 import numpy as np
 from flax import nnx
 
-from data_tools.datasets import DataSource, Example, Split, load_dataset
-from data_tools.errors import InputError
+from data_tools.datasets import DataSource, Example, load_dataset
+from data_tools.errors import InputError, check_range
 from data_tools.io.progress import warn
 from data_tools.io.text_files import parse_json, read_text
 from data_tools.quadruples.files import read_quadruples
 from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
-from simnet.config.commands import EvaluateConfig, PretrainConfig, TargetConfig
+from simnet.config.commands import EvaluateConfig, PretrainConfig, ReportConfig, TargetConfig
 from simnet.config.model import HeadConfig
-from simnet.config.settings import with_settings
+from simnet.config.settings import settings_of, with_settings
 from simnet.models.weights import with_weights
 from simnet.reports.page import CaptionerSection, PretrainingSection, write_page
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
 from simnet.saved.models import read_description, read_record
-from simnet.saved.resolve import recorded_data
+from simnet.saved.recorded import configure, recorded_data
 from simnet.saved.runs import METRICS_FILE, read_run, recorded_settings
 from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import predict
-from simnet.stages import evaluate_model
+from simnet.stages.evaluate import score_model
 from simnet.stages.pretrain import QUADRUPLES_FILE, split_pairs
 from simnet.stages.training_data import load_training_data
 
 _CLUSTERS, _PER_CLUSTER, _PAIRS = 5, 8, 9
 
 
-def run(
-    folders: Sequence[Path], out: Path, split: Split, gallery: int, data: dict[str, Any]
-) -> None:
-    """`data` has the data flags that were typed. Each run's own stand in for the others."""
-    folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in folders))
+def run(config: ReportConfig) -> None:
+    """Data flags that were not given take each run's own values."""
+    check_range("--gallery", config.gallery, 1, 20_000)
+    if not config.runs:
+        raise InputError("Name one or more folders that pretrain or finetune wrote.")
+    if config.out.is_dir():
+        raise InputError(f"--out {config.out} is a folder. Name a file, such as report.html.")
+    data_flags = settings_of(config.source) | settings_of(config.extraction)
+    data, split = {n: v for n, v in config.given.items() if n in data_flags}, config.split
+    folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in config.runs))
     kinds = {folder: read_description(folder, PRETRAINED, CAPTIONER)["kind"] for folder in folders}
     for folder in folders:  # a captioner brings the pretraining that it started from
         init = recorded_settings(folder).get("init")
@@ -50,20 +55,23 @@ def run(
     towers, captioners = [], []
     examples: list[Example] = []
     for folder, kind in kinds.items():
-        name, own = str(folder.relative_to(root)), recorded_data(folder, data.get("data")) | data
+        name, own = str(folder.relative_to(root)), recorded_data(folder, data) | data
         if kind == PRETRAINED:
             towers.append(_tower(name, folder, with_settings(PretrainConfig(), own)))
             continue
-        config = with_settings(EvaluateConfig(model=(folder,), split=split), own)
-        scored = evaluate_model.run(config)
-        examples = examples or [e for e in _with_pictures(config.source) if e.split == split]
+        scored = score_model(configure(EvaluateConfig, data | {"model": folder, "split": split}))
+        examples = examples or [
+            e for e in _with_pictures(with_settings(DataSource(), own)) if e.split == split
+        ]
         if scored.captions.keys() != {example.id for example in examples}:
             raise InputError(
                 f"{folder} has other {split} images than the runs before it. Name one --data."
             )
         found = scored.scores.corpus, scored.intervals, scored.captions, scored.scores.per_image()
-        captioners.append(CaptionerSection(name, _epochs(folder), *found))
-    write_page(out, towers, captioners, _evenly(examples, gallery), split)
+        captioners.append(
+            CaptionerSection(name, _epochs(folder), *found, scored.traits["seen_in_training"])
+        )
+    write_page(config.out, towers, captioners, _evenly(examples, config.gallery), split)
 
 
 def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSection:

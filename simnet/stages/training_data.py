@@ -7,10 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from data_tools.datasets import Example
+from data_tools.datasets.identity import Keys, keys_to_record
 from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
-from data_tools.io.progress import say
+from data_tools.io.progress import say, warn
 from data_tools.io.storage import fingerprint
+from data_tools.text.checks import training_faults
 from data_tools.text.tokenizer import tokenize
 from data_tools.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from simnet.config.commands import RunConfig
@@ -19,6 +21,7 @@ from simnet.runtime import Precision
 from simnet.saved.decoders import SavedDecoder
 from simnet.saved.features import features_for
 from simnet.saved.models import EncoderRecord
+from simnet.saved.recorded import count_seen, data_fingerprint, training_images
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,16 @@ class TrainingData:
     tokens: list[list[list[str]]]
     """Each image's captions."""
     vocabulary: Vocabulary
+    training_images: Keys
+    """Of this run's, and of those that the starting model was trained on."""
 
     @property
     def validation(self) -> list[Example]:
         return self.examples[self.training :]
 
     def fingerprints(self) -> dict[str, str]:
-        rows = ((e.name, e.split, t) for e, t in zip(self.examples, self.tokens, strict=True))
-        return {"data": fingerprint(*rows), "features": fingerprint(self.features)}
+        data = data_fingerprint(self.examples, self.tokens)
+        return {"data": data, "features": fingerprint(self.features)}
 
 
 def load_training_data(
@@ -77,8 +82,14 @@ def load_training_data(
         f"{len(examples) - training:,} validation images, "
         f"{len(vocabulary) - len(SPECIAL_WORDS):,} {config.text.tokens}s"
     )
+    for fault, share in training_faults(captions, config.text):
+        warn(f"{fault}: {share}")
     encoder = EncoderRecord(features.encoder, features.weights, features.values.shape[1])
-    return TrainingData(examples, training, features.values, encoder, tokens, vocabulary)
+    keys = keys_to_record(examples[:training], features)
+    if init and (earlier := training_images(init)) is not None:
+        count_seen(earlier, examples[training:], features.after(training), init.folder)
+        keys = np.union1d(keys, earlier)
+    return TrainingData(examples, training, features.values, encoder, tokens, vocabulary, keys)
 
 
 def _check_splits(examples: list[Example], config: RunConfig) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from data_tools.errors import InputError
 from data_tools.io.progress import progress_bar, say
+from data_tools.io.storage import undefined_as_null
 from data_tools.io.tensor_files import check_shapes, read_tensors, write_tensors
 from simnet.config.training import TrainingConfig
 from simnet.models.weights import weights_of
@@ -47,9 +48,11 @@ class History:
 
 
 Stage = tuple[Task, TrainingConfig]
+OnEpoch = Callable[[Metrics], object] | None
+"""It gets each row of metrics.jsonl, once that epoch is saved."""
 
 
-def fit(stages: Sequence[Stage], folder: RunFolder) -> History:
+def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) -> History:
     """Train from the folder's last save to the end. The best epoch has then been stored.
 
     Each stage starts from the last weights of the one before, with a fresh optimizer.
@@ -98,6 +101,8 @@ def fit(stages: Sequence[Stage], folder: RunFolder) -> History:
                 state = following.first_state()._replace(weights=state.weights)
             save()
             say(_summary(history.epochs[-1]))
+            if on_epoch:
+                on_epoch(undefined_as_null(history.epochs[-1]))
     folder.write_metrics(history.epochs)
     return history
 

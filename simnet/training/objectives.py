@@ -1,10 +1,16 @@
-"""Fine-tuning's objective: the cross-entropy of each next word."""
+"""Fine-tuning's objectives, each of which gives a loss for every next word."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from data_tools.errors import InputError
+from data_tools.registry import Registry
 from data_tools.text.batching import Capacity, make_batches, take
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.model import DropoutConfig
@@ -14,6 +20,32 @@ from simnet.models.dropout import Dropout
 from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
 from simnet.training.trainer import Batch, Batches
+
+
+class Predictions(NamedTuple):
+    """A teacher-forced batch, as one flat row of tokens. A few at its end are padding."""
+
+    logits: Float[Array, "tokens vocabulary"]
+    """The scores of each next word."""
+    targets: Int[Array, " tokens"]
+    """The true next words."""
+    cross_entropy: Float[Array, " tokens"]
+    """The usual loss, with any `--label-smoothing`."""
+    hidden: Float[Array, "tokens width"]
+    """The output of the top hidden layer."""
+    position: Int[Array, " tokens"]
+    """Each token's place in its caption, from 0."""
+    caption: Int[Array, " tokens"]
+    """Each token's row of `features`."""
+    features: Float[Array, "captions features"]
+    """The image of each caption."""
+    is_real: Bool[Array, " tokens"]
+    """False for the padding, whose loss is ignored."""
+
+
+Objective = Callable[[Predictions], Float[Array, " tokens"]]
+
+OBJECTIVES = Registry[Objective]("objective", {"cross-entropy": attrgetter("cross_entropy")})
 
 
 class CaptionNetwork(nnx.Module):
@@ -34,6 +66,7 @@ def caption_batches(
 
 
 def caption_loss(
+    objective: str,
     rates: DropoutConfig,
     smoothing: float,
     network: CaptionNetwork,
@@ -41,8 +74,14 @@ def caption_loss(
     capacity: Capacity,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     decoder, dropout = network.tower, Dropout(rates, batch["seeds"])
-    packing = pack(batch["targets"], capacity)
-    context, state = decoder.start(network.features(batch["images"]), dropout)
-    _, logits = decoder.teacher_force(context, state, packing, dropout)
-    losses = cross_entropy(logits, packing.targets, smoothing)
+    packing, features = pack(batch["targets"], capacity), network.features(batch["images"])
+    hidden, logits = decoder.teacher_force(*decoder.start(features, dropout), packing, dropout)
+    usual = cross_entropy(logits, packing.targets, smoothing)
+    places = packing.step, packing.row, features, packing.real
+    losses = OBJECTIVES[objective](Predictions(logits, packing.targets, usual, hidden, *places))
+    if jnp.shape(losses) != usual.shape:
+        raise InputError(
+            f"The objective {objective} must return a loss for each token, of shape {usual.shape}, "
+            f"not an array of shape {jnp.shape(losses)}."
+        )
     return jnp.where(packing.real, losses, 0).sum(), packing.real.sum(dtype=jnp.float32)

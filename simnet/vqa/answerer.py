@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from data_tools.datasets.identity import Keys
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
 from data_tools.io.progress import warn
@@ -26,8 +27,8 @@ from simnet.saved.models import (
     DESCRIPTION_FILE,
     EncoderRecord,
     read_description,
+    read_model,
     read_record,
-    read_weights,
     read_words,
     restore,
     write_model,
@@ -74,9 +75,9 @@ class AnswererDescription:
     def encoder_spec(self) -> EncoderSpec:
         return ENCODERS[str(self.encoder.name)]
 
-    def write(self, folder: Path, network: StackedAttention) -> None:
+    def write(self, folder: Path, training_images: Keys, network: StackedAttention) -> None:
         document = asdict(self) | {"vocabulary": self.vocabulary.words}
-        write_model(folder, KIND, document, weights_of(network))
+        write_model(folder, KIND, document, weights_of(network), training_images)
 
     def new_network(self, seed: int, precision: Precision) -> StackedAttention:
         sizes = self.encoder.width, len(self.vocabulary), len(self.answers)
@@ -107,6 +108,7 @@ class Answerer:
     network: StackedAttention
     encoder_weights: Path | None = None
     precision: Precision = "float32"
+    training_images: Keys | None = None
 
     @classmethod
     def load(
@@ -119,9 +121,9 @@ class Answerer:
         settled = runtime.start(runtime.RuntimeConfig(precision))
         local = None if encoder_weights is None else Path(encoder_weights)
         folder = Path(folder).expanduser()
-        description, weights = AnswererDescription.read(folder), read_weights(folder)
+        description, (weights, keys) = AnswererDescription.read(folder), read_model(folder)
         network = restore(folder, partial(description.new_network, 0, settled), weights)
-        return cls(description, network, local, settled)
+        return cls(description, network, local, settled, keys)
 
     def ask(self, image: "Source", question: str) -> Answer:
         """`image` is a path, a Pillow image or an array."""

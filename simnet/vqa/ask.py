@@ -17,6 +17,8 @@ from simnet.vqa.evaluate import open_answerer
 
 
 def run(config: AskConfig) -> Answer:
+    if config.image == Path():
+        raise InputError("Name an image, and then ask a question in quotes.")
     answerer, image = open_answerer(config), config.image.expanduser()
     picture = config.picture and config.picture.expanduser()
     if picture and not answerer.description.model.hops:
@@ -40,11 +42,11 @@ _LINE_HEIGHT = 26
 _DIMMEST = 0.15  # ignored regions stay visible enough to find one's way
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
-Pixels = UInt8[np.ndarray, "size size 3"]
+Square = UInt8[np.ndarray, "size size 3"]
 
 
 def draw_attention(
-    pixels: Pixels, attention: Float[np.ndarray, "hops regions"], title: str
+    pixels: Square, attention: Float[np.ndarray, "hops regions"], title: str
 ) -> Image.Image:
     """`pixels` is the square that the encoder saw, whose regions are listed row by row."""
     panels = {"Image": pixels}
@@ -74,7 +76,7 @@ def save_picture(picture: Image.Image, path: Path) -> None:
         picture.save(file, _FORMATS[path.suffix.lower()])
 
 
-def _spotlight(pixels: Pixels, weights: Float[np.ndarray, " regions"]) -> Pixels:
+def _spotlight(pixels: Square, weights: Float[np.ndarray, " regions"]) -> Square:
     side = math.isqrt(len(weights))
     grid = Image.fromarray((weights / weights.max()).reshape(side, side).astype(np.float32))
     light = np.asarray(grid.resize(pixels.shape[:2], Image.Resampling.BILINEAR))

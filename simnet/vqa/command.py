@@ -5,10 +5,8 @@ The stages are imported late, since JAX takes seconds and --help must not.
 
 from collections.abc import Sequence
 
-import tyro
-
 from data_tools.errors import InputError
-from simnet.cli import parse, percent, print_json, print_table
+from simnet.cli import parse, percent, print_json, print_table, show, show_lines
 from simnet.vqa.config import AskConfig, VqaEvaluateConfig, VqaTrainConfig
 
 _USAGE = """\
@@ -24,14 +22,13 @@ Answer questions about images with stacked attention.
 def main(arguments: Sequence[str]) -> None:
     match list(arguments):
         case ["train", *flags]:
-            _train(parse("vqa train", VqaTrainConfig(), flags))
+            _train(parse("vqa train", VqaTrainConfig, flags))
         case ["evaluate", *flags]:
-            _evaluate(parse("vqa evaluate", VqaEvaluateConfig(), flags))
+            _evaluate(parse("vqa evaluate", VqaEvaluateConfig, flags))
         case ["ask", *flags]:
-            flat = (tyro.conf.OmitArgPrefixes,)
-            _ask(tyro.cli(AskConfig, args=flags, prog="simnet vqa ask", config=flat))
+            _ask(parse("vqa ask", AskConfig, flags))
         case ["-h" | "--help", *_]:
-            print(_USAGE)
+            show_lines(_USAGE)
         case _:
             raise InputError("vqa needs train, evaluate or ask as its first word. See --help.")
 
@@ -43,8 +40,8 @@ def _train(config: VqaTrainConfig) -> None:
     if config.json:
         print_json(result)
     else:
-        print(f"Validation accuracy {percent(result['accuracy'])}")
-        print(f"The model of epoch {result['best_epoch']} is in {config.out}")
+        show(f"Validation accuracy {percent(result['accuracy'])}")
+        show(f"The model of epoch {result['best_epoch']} is in {config.out}")
 
 
 def _evaluate(config: VqaEvaluateConfig) -> None:
@@ -61,7 +58,7 @@ def _evaluate(config: VqaEvaluateConfig) -> None:
         )
         print_table([[asked, "Score", "95% interval"], *rows])
     else:
-        print(f"The answers to {asked} are in {config.save_results}")
+        show(f"The answers to {asked} are in {config.save_results}")
 
 
 def _ask(config: AskConfig) -> None:
@@ -81,4 +78,4 @@ def _ask(config: AskConfig) -> None:
         )
     else:
         for text, probability in likeliest:
-            print(f"{text}\t{probability:.3f}")
+            show(text, f"{probability:.3f}")

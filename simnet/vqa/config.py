@@ -13,6 +13,7 @@ from data_tools.text.tokenizer import TokenUnit, tokenize
 from data_tools.text.vocabulary import MAX_LENGTH
 from simnet.config.commands import FeatureConfig
 from simnet.config.model import MAX_LAYERS, MAX_WIDTH, DropoutConfig
+from simnet.config.settings import CommandConfig
 from simnet.config.training import TrainingConfig
 from simnet.runtime import HostsConfig, RuntimeConfig
 
@@ -72,7 +73,7 @@ _DROPOUT = DropoutConfig(dropout=0.5, feature_dropout=0.2, input_dropout=0.2)
 
 
 @dataclass(frozen=True)
-class VqaTrainConfig:
+class VqaTrainConfig(CommandConfig):
     """Train stacked attention, and keep the epoch with the best validation accuracy.
 
     An example of --batch-size is an image with its questions.
@@ -101,7 +102,7 @@ class VqaTrainConfig:
 
 
 @dataclass(frozen=True)
-class UseConfig:
+class UseConfig(CommandConfig):
     model: Path = VQA_OUT
     """The folder that was --out in training."""
     encoder_weights: Path | None = None
@@ -131,13 +132,13 @@ class VqaEvaluateConfig(UseConfig):
     """Chooses the validation images where the data names none. None: as in training."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AskConfig(UseConfig):
     """Answer a question about an image."""
 
-    image: Positional[Path]
+    image: Positional[Path] = Path()
     """The image's file."""
-    question: Positional[str]
+    question: Positional[str] = ""
     """The question, in quotes."""
     top: int = 1
     """How many answers to give, the likeliest first."""

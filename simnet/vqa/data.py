@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from data_tools.datasets import Split
+from data_tools.datasets.identity import Keys, file_keys
 from data_tools.errors import InputError
 from data_tools.features.cache import digest_files
 from data_tools.io.progress import warn
@@ -34,6 +35,8 @@ class QuestionImages:
     """Each image's place in `features`."""
     encoder: EncoderRecord
     fingerprint: str | None
+    keys: Keys
+    """One for each row of `features`, or none for a blind model."""
 
     def of(self, questions: Sequence[Question]) -> list[int]:
         return [self.rows[question.image] for question in questions]
@@ -59,7 +62,9 @@ def load_images(
     """Train and val come together, so that one cached file serves every --split-seed."""
     if model.blind:
         rows = {question.image: 0 for question in question_set.questions}
-        return QuestionImages(np.zeros((1, 1, 1), np.float32), rows, NO_ENCODER, None)
+        return QuestionImages(
+            np.zeros((1, 1, 1), np.float32), rows, NO_ENCODER, None, file_keys([])
+        )
     paths = locate_images(question_set, ["test"] if split == "test" else ["train", "val"])
     files, is_scenes = list(paths.values()), question_set.format == "scenes"
     regions = load_regions(
@@ -72,7 +77,8 @@ def load_images(
         np.asarray(features),
         {name: row for row, name in enumerate(paths)},
         EncoderRecord(regions.encoder, regions.weights, features.shape[2]),
-        fingerprint(regions.weights, digest_files(files)),
+        fingerprint(regions.weights, digests := digest_files(files)),
+        file_keys(digests),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from data_tools.datasets.identity import warn_if_seen
 from data_tools.errors import InputError
 from data_tools.io.storage import write_json
 from data_tools.metrics.answers import WUPS_THRESHOLDS, Wups
@@ -44,6 +45,10 @@ def run(config: VqaEvaluateConfig) -> dict[str, Any]:
         question_set, config.split, description.model, extraction, answerer.precision
     )
     rows = images.of(questions)
+    if answerer.training_images is not None and len(images.keys):
+        asked = dict(zip((question.image for question in questions), rows, strict=True))
+        is_seen = np.isin(images.keys[list(asked.values())], answerer.training_images)
+        warn_if_seen(is_seen, list(asked), config.model, config.split)
     table = description.table([question.text for question in questions], rows)
     answers = answerer.answer_all(table, images.features)
     pairs = list(zip(answers, questions, strict=True))

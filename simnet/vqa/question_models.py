@@ -9,10 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from data_tools.text.vocabulary import END
-from simnet.models.cells import CELLS
+from simnet.models.cells import LSTM
 from simnet.models.kernels.linear import Linear
 from simnet.models.kernels.packing import Packing
-from simnet.models.layers import RecurrentLayer
+from simnet.models.layers import LayerSpec, RecurrentLayer
 from simnet.runtime import Precision
 
 Vectors = Float[Array, "tokens word"]
@@ -22,13 +22,13 @@ class RecurrentQuestion(nnx.Module):
     """An LSTM's output after the last word."""
 
     def __init__(self, inputs: int, width: int, precision: Precision, rngs: nnx.Rngs) -> None:
-        self.layer = RecurrentLayer(CELLS["lstm"], inputs, width, precision, rngs)
+        self.layer = RecurrentLayer(LSTM, LayerSpec(inputs, width, precision=precision), rngs)
 
     def __call__(self, vectors: Vectors, packing: Packing) -> Float[Array, "questions width"]:
         count = len(packing.by_length)
         rest = self.layer.start(jnp.zeros((count, len(self.layer.recurrent[...]))))
         every_token = jnp.arange(len(vectors))
-        outputs = self.layer.teacher_force(self.layer.input(vectors), every_token, rest, packing)
+        outputs = self.layer.teacher_force(rest, self.layer.input(vectors), every_token, packing)
         is_last = packing.real & (packing.targets == END)
         return jax.ops.segment_sum(outputs, jnp.where(is_last, packing.row, count), count)
 

@@ -22,7 +22,7 @@ from simnet.config.model import DropoutConfig
 from simnet.models.dropout import Dropout
 from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.weights import with_weights
-from simnet.saved.runs import RunFolder, run_once
+from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.training.loop import fit
 from simnet.training.trainer import Batch, Batches, Metrics, Task
 from simnet.vqa.answerer import Answerer, AnswererDescription
@@ -36,8 +36,7 @@ _VARIANCE_FLOOR = 0.01  # of the mean variance, so that a nearly dead feature is
 
 def run(config: VqaTrainConfig) -> dict[str, Any]:
     """Leave the best model in `config.out`, and return the result that run.json records."""
-    runtime.join_hosts(config.hosts)
-    precision = runtime.start(config.runtime)
+    precision = start_run(config)
     question_set = read_questions(config.source, "train", "val")
     images = load_images(question_set, "train", config.model, config.extraction, precision)
     seen = question_set.split("train") + question_set.split("val")
@@ -94,6 +93,7 @@ def build_task(
         accuracy = float(accuracies(question_set, validation, given).mean())
         return accuracy, {"accuracy": accuracy}
 
+    keys = images.keys[table.images] if len(images.keys) else images.keys
     network = description.new_network(config.training.seed, precision)
     return Task(
         model=with_weights(network, _statistics(images.features, np.unique(table.images))),
@@ -102,7 +102,7 @@ def build_task(
         layout=lambda epoch: capacity_for(epoch["words"]),
         loss=partial(_answer_loss, config.regularisation),
         validate=validate,
-        save_best=partial(description.write, config.out),
+        save_best=partial(description.write, config.out, np.unique(keys)),
     )
 
 

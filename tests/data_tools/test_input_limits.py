@@ -18,8 +18,8 @@ import resource, sys
 from pathlib import Path
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.errors import InputError
-from data_tools.images import load_image
-from data_tools.word_vectors import read_word_vectors
+from data_tools.io.images import load_image
+from data_tools.text.word_vectors import read_word_vectors
 
 resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))

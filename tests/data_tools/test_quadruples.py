@@ -10,7 +10,7 @@ from data_tools.metrics import METRICS, Frequencies, PairScorer
 from data_tools.quadruples import building as quadruples
 from data_tools.quadruples.building import QuadrupleConfig, load_quadruples
 from data_tools.quadruples.clustering import cosines, count_pairs, draw_pairs
-from simnet.config.commands import PSI_METRICS
+from data_tools.quadruples.files import PSI_METRICS
 
 NAMES = [f"{number}.jpg" for number in range(80)]
 GROUPS = np.arange(80) % 4

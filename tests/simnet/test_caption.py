@@ -17,21 +17,22 @@ from data_tools.datasets.scenes import write_scenes
 from data_tools.io.images import load_image
 from simnet import Captioner, Decoding, InputError
 from simnet.__main__ import COMMANDS, dispatch
-from simnet.encoders import networks, streaming, weights
-from simnet.saved import resolve
+from simnet.config import layering
+from simnet.encoders import streaming, weights
+from simnet.encoders.catalog import ENCODERS
 from simnet.saved.models import read_weights
-from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny, tiny_tensors
+from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec, tiny_tensors
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(networks._NETWORKS, "resnet50", Tiny)
+        patch.setitem(ENCODERS, "resnet50", tiny_spec())
         path = save_tiny(out / "tiny")
-        patch.setattr(weights, "_download", lambda spec: path)
+        patch.setattr(weights, "_download", lambda spec, again: path)
         patch.setattr(
-            resolve, "_ON_SCENES", {"hidden_size": 24, "epochs": 2, "learning_rate": 0.02}
+            layering, "_ON_SCENES", {"hidden_size": 24, "epochs": 2, "learning_rate": 0.02}
         )
         dispatch(["demo", "--out", str(out)])
         yield out / "finetune"
@@ -116,6 +117,7 @@ def test_other_encoder_weights_are_refused(model, photos, refusal):
     assert message.count("resnet50 (2,048 wide, weights") == 2
 
 
+@pytest.mark.slow
 def test_a_trained_encoder_moves_slowly_and_is_saved_with_the_model(
     model, simnet_json, tmp_path, monkeypatch
 ):

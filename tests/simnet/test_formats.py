@@ -16,7 +16,7 @@ from data_tools.quadruples.files import read_quadruples
 from simnet import Captioner
 from simnet.config.commands import FinetuneConfig
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
 from simnet.saved.runs import read_run
 
 SAMPLES = Path(__file__).parents[1] / "formats"
@@ -113,9 +113,9 @@ def test_a_run_records_what_it_was_made_from(finetuned):
 def test_a_newer_version_says_to_upgrade(name, refusal, tmp_path):
     model = shutil.copytree(SAMPLES / "captioner-1", tmp_path / "model")
     if name.endswith("json"):
-        (model / name).write_text(json.dumps({"format_version": 2}))
+        (model / name).write_text(json.dumps({"format_version": 99}))
     else:
-        write_tensors(model / name, {}, version=2)
+        write_tensors(model / name, {}, version=99)
     message = refusal("evaluate", "--model", model)
     assert name in message
     assert "Upgrade SimNet" in message
@@ -161,7 +161,7 @@ def test_any_value_in_a_models_json_gives_a_model_or_our_error(scratch, name, da
     part[key] = data.draw(json_values)
     (model / name).write_text(json.dumps(document))
     try:
-        config = resolve(FinetuneConfig, {"init": model})
+        config = configure(FinetuneConfig, {"init": model})
         assert SavedDecoder.read(model, CAPTIONER).decoder("float32").config == config.model
     except InputError as error:
         assert str(model) in str(error)  # noqa: PT017

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from simnet.config.commands import FinetuneConfig
+from simnet.config.files import SHIPPED
 from simnet.saved.decoders import CAPTIONER, DecoderDescription
-from simnet.saved.models import SHIPPED, locate, read_weights
-from simnet.saved.resolve import resolve
+from simnet.saved.models import locate, read_weights
+from simnet.saved.recorded import configure
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,13 +26,14 @@ def test_it_is_small_has_no_captions_and_is_what_its_preset_makes():
     )
     about, preset = (
         DecoderDescription.read(folder, CAPTIONER),
-        resolve(FinetuneConfig, {"preset": "best", "data": ROOT}),
+        configure(FinetuneConfig, {"preset": "best", "data": ROOT}),
     )
     assert (about.model, about.decoding) == (preset.model, preset.search)
-    adapted = resolve(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
+    adapted = configure(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
     assert (adapted.init, adapted.model, adapted.memory) == (folder, preset.model, "distilled")
 
 
+@pytest.mark.slow
 def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared, simnet_json):
     data = (
         "--data",
@@ -46,6 +48,7 @@ def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared, sim
     assert [r["caption"] for r in simnet_json("caption", *photos)] == [r["caption"] for r in rows]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_and_the_model(tmp_path):
     for name in ("simnet", "data_tools", "checkpoints/shipped"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float64, Int32, Int64
 from numpy import ndarray
 
+from data_tools.metrics.compiling import compiled
 from data_tools.metrics.meteor.matchers import EXACT, PARAPHRASE, Links
 
 _BEAM = 40
@@ -40,7 +41,7 @@ class _Workspace(NamedTuple):
     """For each reference word and path: the path that it continues, and the match that it takes."""
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def align(
     pairs: Int64[ndarray, "pairs 2"],
     starts: Int64[ndarray, " captions+1"],
@@ -80,7 +81,7 @@ def align(
     return results
 
 
-@numba.njit(cache=True)
+@compiled
 def _list_matches(
     candidate: Int32[ndarray, "m lengths"],
     reference: Int32[ndarray, "n lengths"],
@@ -111,7 +112,7 @@ def _list_matches(
                 )
 
 
-@numba.njit(cache=True)
+@compiled
 def _follow_links(
     source: Int32[ndarray, "m lengths"],
     target: Int32[ndarray, "n lengths"],
@@ -156,7 +157,7 @@ def _follow_links(
             present[target[there, span]] = False
 
 
-@numba.njit(cache=True)
+@compiled
 def _search(candidate_length: int, reference_length: int, work: _Workspace) -> tuple[int, int]:
     """Walk along the reference. Returns the best last path, and its number of chunks."""
     matches, match_counts, _, claims, paths, costs, steps = work

@@ -1,24 +1,28 @@
 """Meteor's table of five million paraphrases, prepared once into a file that needs no parsing."""
 
 import gzip
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt64
 from numpy import ndarray
 
+from data_tools.errors import InputError
 from data_tools.io.progress import say
-from data_tools.io.storage import atomic_write, cache_dir
+from data_tools.io.storage import cache_dir
+from data_tools.io.tensor_files import read_tensors, write_tensors
 from data_tools.metrics import keys
 from data_tools.metrics.meteor.word_lists import meteor_file
 
 LONGEST_PHRASE = 7
+_CACHE_VERSION = 1
 _BLOCK_BYTES = 1 << 24
 
 
 def paraphrases_among(phrases: UInt64[ndarray, " phrases"]) -> UInt64[ndarray, "2 pairs"]:
     """The entries whose two sides are both among these sorted keys, grouped by their first side."""
-    sources, targets = _table()
+    sources, targets = _table(cache_dir() / "meteor" / "paraphrases.safetensors")
     starts = np.searchsorted(sources, phrases, side="left")
     sizes = np.searchsorted(sources, phrases, side="right") - starts
     rows = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
@@ -26,15 +30,14 @@ def paraphrases_among(phrases: UInt64[ndarray, " phrases"]) -> UInt64[ndarray, "
     return np.stack([sources[rows], targets[rows]])
 
 
-def _table() -> UInt64[ndarray, "2 pairs"]:
-    path = cache_dir() / "meteor" / "paraphrases-1.npy"
+@cache
+def _table(path: Path) -> UInt64[ndarray, "2 pairs"]:
     try:
-        return np.asarray(np.load(path, mmap_mode="r"))
-    except (OSError, ValueError, EOFError):  # not made yet, or damaged
+        return read_tensors(path, _CACHE_VERSION)[0]["pairs"]
+    except InputError:  # not made yet, or it fails its checksum
         say("Preparing Meteor's paraphrase table. This is done once.")
     table = _read(meteor_file("data/paraphrase-en.gz"))
-    with atomic_write(path) as file:
-        np.save(file, table)
+    write_tensors(path, {"pairs": table}, _CACHE_VERSION)
     return table
 
 

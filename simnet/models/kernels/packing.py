@@ -33,6 +33,12 @@ class Packing(NamedTuple):
     def row(self) -> Int[Array, " tokens"]:
         return self.by_length[self.rank]
 
+    def padded(self, values: Float[Array, "tokens width"]) -> Float[Array, "steps captions width"]:
+        """Zeros stand where a caption has ended."""
+        shape = len(self.running), len(self.by_length), values.shape[1]
+        step = jnp.where(self.real, self.step, shape[0])
+        return jnp.zeros(shape, values.dtype).at[step, self.row].set(values, mode="drop")
+
     def mean(self, values: Float[Array, "tokens width"]) -> Float[Array, "captions width"]:
         """Each caption's mean over its tokens."""
         captions = len(self.by_length)

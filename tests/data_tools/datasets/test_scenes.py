@@ -69,3 +69,5 @@ def test_an_unfinished_folder_is_drawn_again(tmp_path, monkeypatch, lost):
     whole = contents(folder)
     (folder / lost).unlink()
     assert contents(built_in_scenes()) == whole
+    (folder / lost).write_bytes((folder / lost).read_bytes()[:-40])
+    assert contents(built_in_scenes()) == whole

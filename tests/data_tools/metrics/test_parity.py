@@ -19,6 +19,8 @@ from data_tools.metrics.meteor.stemmer import stem
 from data_tools.metrics.meteor.word_lists import _senses, meteor_file
 from data_tools.text.tokenizer import tokenize
 
+pytestmark = pytest.mark.slow
+
 # Java's Meteor reads and writes numbers and text in the way of the machine's locale.
 JAVA_OPTIONS = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8"
 ODD_CAPTIONS = """\

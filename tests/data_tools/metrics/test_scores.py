@@ -94,11 +94,12 @@ def test_the_paraphrase_table_is_read_once_and_again_if_damaged(monkeypatch, tmp
     monkeypatch.setattr(paraphrases, "_read", lambda path: reads.append(path) or table)
 
     def look_up():
+        paraphrases._table.cache_clear()
         return paraphrases.paraphrases_among(np.array([1, 2, 5], np.uint64)).tolist()
 
     assert look_up() == look_up() == [[1], [5]]
     assert len(reads) == 1
-    (cached,) = tmp_path.rglob("*.npy")
-    cached.write_bytes(cached.read_bytes()[:-8])
+    (cached,) = tmp_path.rglob("*.safetensors")
+    cached.write_bytes(cached.read_bytes()[:-32] + bytes(32))
     assert look_up() == [[1], [5]]
     assert len(reads) == 2

@@ -6,10 +6,8 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-import torch
 from scipy.stats import chisquare
 
-from benchmarks import pytorch_captioner
 from data_tools.errors import InputError
 from data_tools.text.vocabulary import END, SPECIAL_WORDS, TextConfig, Vocabulary
 from simnet.config.decoding import Decoding, SearchConfig
@@ -93,7 +91,12 @@ def narrow_beam():
     return generator, model, vocabulary
 
 
+@pytest.mark.slow
 def test_a_narrow_beam_equals_pytorchs():
+    import torch
+
+    from benchmarks import pytorch_captioner
+
     generator, model, vocabulary = narrow_beam()
     images = 4 * random_batch(64)[0]
     peer = pytorch_captioner.Tower(FEATURES, len(vocabulary), 6, 1).load(weights_of(model)).eval()

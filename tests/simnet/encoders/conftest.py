@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from simnet.encoders import networks
+from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.loading import Encoder
-from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny
+from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 
 
 @pytest.fixture
 def tiny_weights(tmp_path, monkeypatch):
     """Makes `resnet50` the tiny network, with an empty cache."""
-    monkeypatch.setitem(networks._NETWORKS, "resnet50", Tiny)
+    monkeypatch.setitem(ENCODERS, "resnet50", tiny_spec())
     monkeypatch.setenv("SIMNET_CACHE", str(tmp_path / "cache"))
     # Or JAX would go on writing to this test's folder.
     monkeypatch.setattr("simnet.runtime.start", lambda config: "float32")

@@ -94,7 +94,7 @@ def test_damaged_caches_are_made_again(load, regions, examples, tmp_path, capsys
     paths = [example.path for example in examples]
     features, maps = load(examples).values, np.array(regions(paths))
     for path in (tmp_path / "cache").rglob("*.np[yz]"):
-        path.write_bytes(path.read_bytes()[:-100])
+        path.write_bytes(path.read_bytes()[:-100] + bytes(100))
     np.testing.assert_array_equal(load(examples).values, features)
     np.testing.assert_array_equal(regions(paths), maps)
     assert capsys.readouterr().err.count("is damaged") >= 2
@@ -133,6 +133,7 @@ def test_a_supplied_file_needs_no_images_but_must_fit(load, examples, tmp_path):
         load(bare, features=path, encoder="siglip")
 
 
+@pytest.mark.slow
 def test_killed_runs_end_with_the_bytes_of_an_unbroken_one(
     load, regions, examples, tiny_weights, photos, tmp_path, monkeypatch
 ):

@@ -10,12 +10,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import torch
 from flax import nnx
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from benchmarks.pytorch_encoders import NETWORKS, random_network
 from data_tools.io.images import load_image
 from simnet.encoders import siglip
 from simnet.encoders.catalog import ENCODERS
@@ -40,14 +38,21 @@ def pixels_for(spec):
     return (load_image(PHOTO, spec.image_size) // 2 + noise)[None]
 
 
-@torch.inference_mode()
 def pytorch_outputs(peer, spec, pixels):
+    import torch
+
     images = (pixels / 255 - np.array(spec.mean)) / np.array(spec.deviation)
-    return [each.numpy() for each in peer(torch.tensor(images).float().permute(0, 3, 1, 2))]
+    return [
+        each.detach().numpy() for each in peer(torch.tensor(images).float().permute(0, 3, 1, 2))
+    ]
 
 
 @pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.slow
 def test_random_weights_give_pytorchs_features(name, monkeypatch):
+
+    from benchmarks.pytorch_encoders import NETWORKS, random_network
+
     if name == "siglip":  # Its blocks are alike, and the published weights run through all twelve.
         monkeypatch.setattr(siglip, "_LAYERS", 2)
         monkeypatch.setitem(NETWORKS, name, partial(NETWORKS[name], layers=2))
@@ -87,6 +92,7 @@ def published(request):
     return load_encoder(request.param)
 
 
+@pytest.mark.slow
 def test_published_weights_give_the_reference_features(published, shared):
     with np.load(shared / f"data/features/flickr8k-{published.spec.name}.npz") as reference:
         names, expected = reference["names"][::5000], reference["features"][::5000]
@@ -96,9 +102,10 @@ def test_published_weights_give_the_reference_features(published, shared):
 
 
 @pytest.mark.parametrize("name", ["vgg16", "inception-v3"])
+@pytest.mark.slow
 def test_published_weights_give_timms_features(name):
     try:
-        hf_hub_download(ENCODERS[name].repo, "model.safetensors")
+        hf_hub_download(ENCODERS[name].repo, "model.safetensors", revision=ENCODERS[name].revision)
     except (HfHubHTTPError, LocalEntryNotFoundError):
         pytest.skip(f"the hub does not serve {name}")
     # From timm 1.0.32's own networks and normalisation, after Pillow's bicubic resize.
@@ -108,6 +115,7 @@ def test_published_weights_give_timms_features(name):
     assert relative_error(found, expected) < 2e-5
 
 
+@pytest.mark.slow
 def test_bfloat16_stays_close_to_float32(published):
     pixels = pixels_for(published.spec)
     rounded = Encoder(published.network, published.weights, "bfloat16").encode(pixels)
@@ -115,6 +123,7 @@ def test_bfloat16_stays_close_to_float32(published):
     assert 1e-4 < relative_error(rounded, published.encode(pixels)) < 0.1
 
 
+@pytest.mark.slow
 def test_the_way_back_gives_the_checkpoints_tensors(published):
     tensors = checkpoint_tensors(published.network)
     assert all(tensor.flags.c_contiguous for tensor in tensors.values())
@@ -130,9 +139,10 @@ def test_other_pixels_are_refused(tiny_weights, pixels):
 ON_FOUR_DEVICES = """
 import json, sys
 import numpy as np
-from simnet.encoders import loading, networks
+from simnet.encoders import loading
+from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.streaming import encode_each
-from tests.simnet.encoders.tiny_encoder import Tiny
+from tests.simnet.encoders.tiny_encoder import tiny_spec
 
 def recording(*key, compiled=loading._compiled):
     def forward(state, batch):
@@ -141,12 +151,13 @@ def recording(*key, compiled=loading._compiled):
         return features
     return forward
 
-shares, loading._compiled, networks._NETWORKS["resnet50"] = [], recording, Tiny
+shares, loading._compiled, ENCODERS["resnet50"] = [], recording, tiny_spec()
 rows = encode_each(loading.load_encoder("resnet50", sys.argv[1]), sys.argv[2:])
 print(json.dumps([np.stack(list(rows)).tolist(), shares]))
 """
 
 
+@pytest.mark.slow
 def test_four_devices_share_batches_and_agree_with_one(tiny_weights, photos):
     paths = sorted(photos.iterdir())
     output = subprocess.check_output(

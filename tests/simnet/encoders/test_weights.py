@@ -8,7 +8,6 @@ import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save, save_file
@@ -55,7 +54,10 @@ def test_a_hub_folder_with_other_floats_is_read(tmp_path, dtype):
     np.testing.assert_array_equal(found, np.array([1.5, -2], np.float32), strict=True)
 
 
+@pytest.mark.slow
 def test_a_pth_file_gets_a_command_that_converts_it(tmp_path, monkeypatch):
+    import torch
+
     path = tmp_path / "it's vgg16 $HOME.pth"
     dense = torch.rand(4096, 4096).half().T
     torch.save({"classifier.3.weight": dense, "classifier.6.bias": torch.zeros(1000)}, path)
@@ -70,14 +72,32 @@ def test_a_pth_file_gets_a_command_that_converts_it(tmp_path, monkeypatch):
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise OSError("no route")
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    expected = r"timm/vgg16\.tv_in1k.*no route.*--encoder-weights.*inception-v3, resnet50, siglip"
+    expected = r"timm/vgg16\.tv_in1k.*no route.*--encoder-weights"
     with pytest.raises(InputError, match=expected):
         read_checkpoint("vgg16")
+
+
+def test_the_pin_is_tried_first_and_a_damaged_download_is_fetched_again(tiny_weights, monkeypatch):
+    asked, served = [], [tiny_tensors(seed=1), tiny_tensors()]
+
+    def download(repo, name, revision, force_download, **_):
+        asked.append((revision, force_download))
+        if revision != "main":
+            raise OSError("this mirror serves only the main branch")
+        return save_file(served.pop(0), tiny_weights) or tiny_weights
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    spec = read_checkpoint("resnet50").spec
+    assert asked == [(each, again) for again in (False, True) for each in (spec.revision, "main")]
+    served += [tiny_tensors(seed=1)] * 2
+    with pytest.raises(InputError, match=f"revision {spec.revision}"):
+        read_checkpoint("resnet50")
 
 
 def test_a_missing_file_is_named(tmp_path):

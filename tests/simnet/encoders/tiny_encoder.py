@@ -6,14 +6,17 @@ kill it there.
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from safetensors.numpy import save_file
 
-from simnet.encoders import networks
+from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv, Network, as_regions
+from simnet.encoders.weights import Checkpoint
 
 
 class Tiny(Network):
@@ -24,6 +27,11 @@ class Tiny(Network):
 
     def trunk(self, images):
         return as_regions(self.widen(nnx.tanh(self.patches(images))))
+
+
+class TinyVgg(Tiny):
+    def pool(self, regions):
+        return jnp.tile(regions.mean(axis=1), (1, 8))
 
 
 def tiny_tensors(seed=0, width=2048):
@@ -41,6 +49,12 @@ def save_tiny(path, seed=0, width=2048):
     return path
 
 
+def tiny_spec(name="resnet50", network="Tiny", width=2048):
+    """The catalog's row, with the tiny network and the fingerprint of its weights."""
+    spec = replace(ENCODERS[name], network=f"{__name__}:{network}")
+    return replace(spec, fingerprint=Checkpoint.of(spec, None, tiny_tensors(0, width)).fingerprint)
+
+
 def extract_with_halts(photos, weights, out):
     from data_tools.features import cache as feature_cache
     from simnet.config.commands import FeatureConfig
@@ -56,7 +70,7 @@ def extract_with_halts(photos, weights, out):
 
         return halt_then_call
 
-    networks._NETWORKS["resnet50"] = Tiny
+    ENCODERS["resnet50"] = tiny_spec()
     feature_cache.SAVE_SECONDS = 0
     Encoder.run, os.fsync = halting("batch", Encoder.run), halting("save", os.fsync)
     main(["--data", photos, "--encoder", "resnet50", "--encoder-weights", weights, "--out", out])

@@ -4,10 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from flax import nnx
 
-from benchmarks import pytorch_captioner
 from data_tools.errors import InputError
 from data_tools.text.batching import capacity_of
 from data_tools.text.vocabulary import START
@@ -61,9 +59,9 @@ def loss_and_gradients(tower, features, targets, dropout=NO_RATES, seeds=None):
     )
 
     def loss(weights, batch):
-        return caption_loss(dropout, 0, CaptionNetwork(with_weights(tower, weights)), batch, room)[
-            0
-        ]
+        return caption_loss(
+            "cross-entropy", dropout, 0, CaptionNetwork(with_weights(tower, weights)), batch, room
+        )[0]
 
     return jax.jit(jax.value_and_grad(loss))(weights_of(tower), batch)
 
@@ -94,10 +92,17 @@ def test_shrinking_bands_and_the_accelerators_one_band_equal_the_plain_form(back
     assert_close(loss_and_gradients(*inputs), plain_loss_and_gradients(*inputs))
 
 
-@pytest.mark.parametrize(("cell", "layer"), [("lstm", torch.nn.LSTM), ("gru", torch.nn.GRU)])
-def test_values_and_gradients_equal_pytorchs(cell, layer):
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.slow
+def test_values_and_gradients_equal_pytorchs(cell):
+    import torch
+
+    from benchmarks import pytorch_captioner
+
     tower, (features, targets) = random_decoder(Model("2ST", cell=cell)), random_batch(13)
-    peer = pytorch_captioner.Tower(FEATURES, WORDS, 6, 2, 0.0, layer).load(weights_of(tower))
+    peer = pytorch_captioner.Tower(
+        FEATURES, WORDS, 6, 2, 0.0, getattr(torch.nn, cell.upper())
+    ).load(weights_of(tower))
     total = peer.loss(torch.tensor(features), torch.tensor(targets.T).long()) * (targets >= 0).sum()
     total.backward()
     theirs = {
@@ -211,7 +216,7 @@ def test_layouts_have_one_spelling():
 
 @pytest.mark.parametrize(
     "layers",
-    ["", "CH", "MO+ST", "ST+", "0ST", "17ST", "9" * 5000 + "ST", "LSTM"],
+    ["", "CH", "MO+ST", "ST+", "0ST", "17ST", "9" * 5000 + "ST", "L-STM"],
     ids=lambda text: text[:8],
 )
 def test_impossible_layouts_are_refused(layers):
@@ -219,7 +224,10 @@ def test_impossible_layouts_are_refused(layers):
         ModelConfig(layers)
 
 
+@pytest.mark.slow
 def test_label_smoothing_equals_pytorchs():
+    import torch
+
     logits = torch.randn(7, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
     targets = np.arange(7) % 5
     theirs = torch.nn.functional.cross_entropy(logits, torch.tensor(targets), label_smoothing=0.2)

@@ -70,6 +70,7 @@ def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_p
         assert before == after
 
 
+@pytest.mark.slow
 def test_pretraining_first_gives_the_same_model_and_says_so(
     advised, toy, simnet, monkeypatch, tmp_path
 ):
@@ -92,6 +93,7 @@ def test_a_distilled_memory_holds_no_image_and_no_caption(toy, simnet_json, tmp_
     )
 
 
+@pytest.mark.slow
 def test_only_a_memory_that_misleads_gets_a_warning(toy, finetuned, simnet, tmp_path):
     everyones_advice = ("--memory", "cos", "--neighbours", 72, "--guidance", 1000)
     start = ("--init", finetuned, "--epochs", 1, "--learning-rate", 0)

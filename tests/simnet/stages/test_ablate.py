@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,12 +18,13 @@ from PIL import Image
 from data_tools.metrics.run_table import read_rows
 from simnet.__main__ import dispatch
 from simnet.config.ablation import Grid
-from simnet.encoders import networks, weights
+from simnet.encoders import weights
+from simnet.encoders.catalog import ENCODERS
 from simnet.reports.comparison import markdown
 from simnet.stages import ablate as runner
 from simnet.stages import finetune
 from simnet.stages.ablation_plan import plan_runs
-from tests.simnet.encoders.tiny_encoder import Tiny, save_tiny
+from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 from tests.toy import TINY, write_toy
 
 ROOT = Path(__file__).parents[3]
@@ -93,8 +93,50 @@ def test_another_recipe_is_refused(rows_only, data, refusal):
     assert "--dropout: 0.1 there, 0.2 now" in message
 
 
+def test_other_word_vectors_are_refused_whether_given_or_varied(rows_only, data, refusal, simnet):
+    vectors = rows_only / "vectors.txt"
+    vectors.write_text("fox" + " 0.5" * 32)
+    message = refusal("ablate", *data, *GRID, "--word-vectors", vectors, "--out", rows_only)
+    assert "the word vectors: fingerprint none there" in message
+
+    one = "--pretraining", "off", "--seeds", 1, "--vary", f"word-vectors=None,{vectors}"
+    command = "ablate", *data, *GRID[:-1], *one, "--out", rows_only
+    assert simnet(*command)[0] == 0
+    vectors.write_text("fox" + " 0.7" * 32)
+    assert "the word vectors: fingerprint" in refusal(*command)
+
+
+@pytest.mark.slow
+def test_models_of_words_and_of_characters_are_scored_in_one_unit(toy, simnet_json, tmp_path):
+    grid = "--pretraining", "off", "--seeds", 1, "--vary", "tokens=word,character"
+    command = (
+        "ablate",
+        *toy,
+        *GRID[:-1],
+        "--epochs",
+        8,
+        "--max-length",
+        40,
+        *grid,
+        "--out",
+        tmp_path,
+    )
+    rows = simnet_json(*command)["rows"]
+    (model,) = tmp_path.glob("runs/*character/seed-0/finetune")
+    in_words, own = (
+        simnet_json("evaluate", "--model", model, *flags)["CIDEr"]
+        for flags in (("--tokens", "word"), ())
+    )
+    assert rows[1]["CIDEr"] == pytest.approx(in_words, abs=1e-4)
+    assert in_words != pytest.approx(own, abs=0.01)
+    assert (
+        simnet_json("ablate", "--config", tmp_path / "config.toml", "--out", tmp_path)["rows"]
+        == rows
+    )
+
+
 def test_a_failed_run_does_not_stop_the_others(rows_only, data, simnet, monkeypatch):
-    def run(config, real=finetune.run):
+    def run(config, on_epoch, real=finetune.run):
         return real(config) if config.training.seed != 2 else 1 / 0
 
     monkeypatch.setattr(finetune, "run", run)
@@ -106,8 +148,8 @@ def test_a_failed_run_does_not_stop_the_others(rows_only, data, simnet, monkeypa
 
 
 def test_arms_share_the_stages_in_which_they_do_not_differ(tmp_path):
-    varied = {"clusters": {"2": 2, "3": 3}, "epochs": {"1": 1, "4": 4}}
-    runs = plan_runs(Grid(("ST",), seeds=1), {"pretrain_epochs": 7}, varied, tmp_path)
+    grid = Grid(("ST",), seeds=1, vary=("clusters=2,3", "epochs=1,4"))
+    runs = plan_runs(grid, {"pretrain_epochs": 7}, tmp_path)
     assert sum(run.arm.start == "scratch" for run in runs) == 2
     towers = {run.pretraining for run in runs if run.pretraining}
     assert sorted((each.quadruples.clusters, each.training.epochs) for each in towers) == [
@@ -135,13 +177,14 @@ def test_varied_values_are_read_as_their_flags_read_them(
     }
     assert {run.pretraining.model.conditioning for run in seen} == {"pre-inject+merge"}
     assert "NAME=a,b" in refusal("ablate", "--vary", "colour=red")
-    assert "no layout" in refusal("ablate", "--layers", "ST", "XX")
+    assert "no hidden layer called 'XX'" in refusal("ablate", "--layers", "ST", "XX")
 
 
 def test_text_stays_text_in_markdown():
     assert markdown([["a|b"], ["<x>*"]]).splitlines()[::2] == [r"| a\|b |", r"| \<x>\* |"]
 
 
+@pytest.mark.slow
 def test_the_studys_committed_rows_give_its_committed_table(shared, simnet, tmp_path):
     out = shutil.copytree(
         ROOT / "benchmarks/study",
@@ -167,6 +210,7 @@ def recipe(name):
 @pytest.mark.parametrize(
     ("name", "folders"), [("coco", ("train2014", "val2014")), ("flickr30k", ("flickr30k-images",))]
 )
+@pytest.mark.slow
 def test_the_papers_experiments_run_on_miniature_folders(
     name, folders, simnet_json, monkeypatch, tmp_path
 ):
@@ -181,12 +225,8 @@ def test_the_papers_experiments_run_on_miniature_folders(
         images.append({"filename": f"{number}.jpg", "split": split, "sentences": sentences, **more})
     (tmp_path / f"dataset_{name}.json").write_text(json.dumps({"images": images}))
 
-    class TinyVgg(Tiny):
-        def pool(self, regions):
-            return jnp.tile(regions.mean(axis=1), (1, 8))
-
     asked, path = [], save_tiny(tmp_path / "tiny", width=512)
-    monkeypatch.setitem(networks._NETWORKS, "vgg16", TinyVgg)
+    monkeypatch.setitem(ENCODERS, "vgg16", tiny_spec("vgg16", "TinyVgg", 512))
     monkeypatch.setattr(weights, "_download", lambda spec: asked.append(spec.name) or path)
     smaller = (
         "--hidden-size",
@@ -205,6 +245,7 @@ def test_the_papers_experiments_run_on_miniature_folders(
     assert set(asked) == {"vgg16"}
 
 
+@pytest.mark.slow
 def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, tmp_path):
     if not (browser := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is missing")

@@ -14,7 +14,7 @@ from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
 from simnet.saved.models import read_weights
-from simnet.saved.resolve import resolve
+from simnet.saved.recorded import configure
 from tests.simnet.models import plain
 from tests.toy import ANIMALS, COLOURS, PRETRAINING, TINY, WORDINGS, write_toy
 
@@ -167,6 +167,7 @@ def test_mismatches_name_both_sides(pretrained, finetuned, toy, refusal, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_new_words_can_join_a_finished_model(finetuned, simnet_json, tmp_path):
     other = write_toy(tmp_path, animals=("dog", "cat", "owl", "fox"))
     flags = "--init", finetuned, "--extend-vocabulary", *other, *TINY, "--epochs", 4
@@ -185,6 +186,7 @@ def test_new_words_can_join_a_finished_model(finetuned, simnet_json, tmp_path):
     ],
     ids=["Chinese", "Vietnamese and Korean"],
 )
+@pytest.mark.slow
 def test_other_scripts_train_decode_and_score(tokens, wording, colours, animals, simnet, tmp_path):
     decomposed = [
         [unicodedata.normalize("NFD", word) for word in each] for each in (colours, animals)
@@ -222,6 +224,7 @@ def test_word_vectors_are_frozen_or_tuned(frozen, toy, simnet, tmp_path):
     assert vectors["dog"].any() != frozen
 
 
+@pytest.mark.slow
 def test_the_options_pass_from_pretraining_to_fine_tuning(toy, simnet_json, tmp_path):
     shape = (
         "--layers",
@@ -246,11 +249,11 @@ def test_the_options_pass_from_pretraining_to_fine_tuning(toy, simnet_json, tmp_
 
 def test_flags_beat_init_which_beats_the_preset(pretrained, toy, tmp_path):
     typed = {"preset": "merge-tutorial", "data": tmp_path}
-    alone = resolve(FinetuneConfig, typed | {"learning_rate": 0.002})
+    alone = configure(FinetuneConfig, typed | {"learning_rate": 0.002})
     assert (alone.model.hidden_size, alone.training.learning_rate) == (256, 0.002)
     assert (alone.from_scratch, alone.extraction.encoder) == (True, "inception-v3")
-    assert resolve(PretrainConfig, typed | {"features": toy[3]}).extraction.encoder is None
-    started = resolve(FinetuneConfig, typed | {"init": pretrained, "max_length": 9})
+    assert configure(PretrainConfig, typed | {"features": toy[3]}).extraction.encoder is None
+    started = configure(FinetuneConfig, typed | {"init": pretrained, "max_length": 9})
     assert (started.model.hidden_size, started.text.max_length, started.search.beam_size) == (
         32,
         9,
@@ -258,7 +261,8 @@ def test_flags_beat_init_which_beats_the_preset(pretrained, toy, tmp_path):
     )
     assert started.extraction.features is None  # they belong to the other data
     assert (
-        resolve(FinetuneConfig, {"init": pretrained, "data": toy[1]}).extraction.features == toy[3]
+        configure(FinetuneConfig, {"init": pretrained, "data": toy[1]}).extraction.features
+        == toy[3]
     )
 
 
@@ -266,7 +270,7 @@ def test_finetune_finds_the_pretrained_tower_or_says_so(pretrained, refusal, tmp
     monkeypatch.chdir(tmp_path)
     assert "Run pretrain first" in refusal("finetune")
     shutil.copytree(pretrained, "checkpoints/pretrain")
-    assert resolve(FinetuneConfig, {}).model.hidden_size == 32
+    assert configure(FinetuneConfig, {}).model.hidden_size == 32
 
 
 @pytest.mark.parametrize(

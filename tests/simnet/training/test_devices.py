@@ -16,6 +16,8 @@ from simnet.training import trainer
 from tests.simnet.training.test_interruptions import wait_for_a_save
 from tests.toy import PRETRAINING, TINY, finish, run_process, start_process
 
+pytestmark = pytest.mark.slow
+
 # 144 captions in batches of 42, on 4 devices: neither divides evenly.
 SHORT = (*TINY, "--epochs", 3)
 

@@ -15,6 +15,8 @@ from simnet.training import loop
 from simnet.training.trainer import Trainer
 from tests.toy import PRETRAINING, TINY, finish, run_process, start_process
 
+pytestmark = pytest.mark.slow
+
 # Many short steps, with a save after every few, so that many moments fall inside a save.
 SLOW = (*TINY, "--batch-size", 3, "--epochs", 3, "--save-minutes", 0)
 KEPT = ("model.safetensors", "model.json", "metrics.jsonl")

@@ -57,6 +57,7 @@ def test_the_mean_gradient_is_that_of_the_expected_reward():
     assert np.linalg.norm((ours - theirs)[1:]) < 0.08 * np.linalg.norm(theirs[1:])
 
 
+@pytest.mark.slow
 def test_the_last_stage_raises_the_reward_and_goes_on_after_a_stop(
     toy, simnet, monkeypatch, tmp_path
 ):

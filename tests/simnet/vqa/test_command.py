@@ -106,6 +106,7 @@ def test_attention_learns_the_boards_and_unseen_answers_count_as_wrong(vqa, mode
 
 
 @pytest.mark.parametrize("flags", [("--hops", 0), ("--blind", "--question-model", "lstm")])
+@pytest.mark.slow
 def test_the_baselines_can_only_guess(vqa, boards, tmp_path, flags):
     trained = vqa("train", "--data", boards, "--out", tmp_path, *SMALL, *flags, "--json").json
     rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]

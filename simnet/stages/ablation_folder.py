@@ -1,0 +1,135 @@
+"""An ablation's record, which keeps rows of unlike runs out of one table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from data_tools.datasets import Split, load_dataset
+from data_tools.errors import InputError
+from data_tools.io.progress import warn
+from data_tools.io.storage import fingerprint, write_json
+from data_tools.metrics.run_table import read_rows, write_rows
+from data_tools.text.tokenizer import TokenUnit
+from simnet.config.ablation import AblateConfig
+from simnet.config.files import write_config
+from simnet.config.settings import Settings
+from simnet.runtime import Precision
+from simnet.saved.runs import (
+    RUN_FILE,
+    RUN_VERSION,
+    differences,
+    input_differences,
+    read_run_file,
+    recipe_of,
+)
+from simnet.stages.ablation_plan import PlannedRun, finetuning_config, pretraining_config
+from simnet.stages.decoder_init import plan_decoder, plugin_code
+from simnet.stages.training_data import TrainingData, load_training_data
+
+RUNS_FILE, RECIPE_FILE = "runs.csv", "ablation.json"
+
+
+def claim_folder(
+    runs: Sequence[PlannedRun],
+    config: AblateConfig,
+    typed: Settings,
+    data: TrainingData,
+    precision: Precision,
+) -> Split:
+    """Rows that are in the table must come from this very recipe and these inputs.
+
+    `data` is the first run's. Returns the split to score.
+    """
+    out, version = config.out, runs[0].version
+    stages = {
+        "pretrain_": pretraining_config(typed, version),
+        "": finetuning_config(typed, version),
+    }
+    dataset = load_dataset(stages[""].source, need_images=False)
+    split = config.grid.split or ("test" if dataset.split("test") else "val")
+    if not (scored := dataset.split(split)):
+        raise InputError(f"{typed.get('data')} has no {split} split. Leave --split out.")
+
+    settings: Settings = {}
+    defaults: Settings = {}
+    for prefix, stage in stages.items():
+        settings |= {prefix + name: v for name, v in recipe_of(stage).items() if name != "seed"}
+        defaults |= {prefix + name: v for name, v in recipe_of(type(stage)()).items()}
+    inputs = {"scored images": fingerprint([(each.name, each.captions) for each in scored])}
+    record = {"format_version": RUN_VERSION, "command": "ablate", "inputs": inputs, "result": None}
+    record |= {"settings": settings, "arms": _inputs_of_arms(runs, data, precision)}
+    if (out / RUNS_FILE).exists():
+        record = _joined(read_run_file(out / RECIPE_FILE), record, defaults, runs, config)
+    write_json(out / RECIPE_FILE, record)
+    repeated = {
+        name: v for name, v in config.given.items() if name not in ("job", "jobs", "dry_run")
+    }
+    write_config(out, "ablate", repeated)
+    return split
+
+
+def _inputs_of_arms(
+    runs: Sequence[PlannedRun], data: TrainingData, precision: Precision
+) -> dict[str, dict[str, str | None]]:
+    """The fingerprints that each arm's runs will record. Arms with the same data share the work."""
+    arms: dict[str, dict[str, str | None]] = {}
+    known: dict[object, dict[str, str | None]] = {}
+    for arm, run in {run.arm: run for run in runs}.items():
+        config = run.from_scratch()
+        if (key := (config.source, config.extraction, config.text, config.words)) not in known:
+            own = load_training_data(config, precision) if known else data
+            inputs = plan_decoder(config, own, config.search).fingerprints
+            # An encoder's last bits differ between machines, so its weights stand for its features.
+            known[key] = inputs | {"features": own.encoder.weights or inputs["features"]}
+        arms[str(arm)] = known[key] | {"plug-in code": plugin_code(config)}
+    return arms
+
+
+def _joined(
+    earlier: dict[str, Any],
+    now: dict[str, Any],
+    defaults: Settings,
+    runs: Sequence[PlannedRun],
+    config: AblateConfig,
+) -> dict[str, Any]:
+    out, recorded = config.out, earlier.get("arms", {})
+    if not (isinstance(recorded, dict) and all(isinstance(v, dict) for v in recorded.values())):
+        raise InputError(f"{out / RECIPE_FILE} is damaged. Restore it from a copy.")
+    found = differences(earlier, now, defaults)
+    found = [line for line in found if line.replace("--pretrain-", "--") not in set(found) - {line}]
+    rows = read_rows(out / RUNS_FILE)
+    finished = {row.arm for row in rows}
+    for arm, run in {run.arm: run for run in runs if run.arm in finished}.items():
+        if (theirs := recorded.get(str(arm))) is None:
+            theirs = _inputs_in_version_1(
+                earlier, run, now["arms"][str(arm)], run.arm.variant == runs[0].arm.variant
+            )
+        found += input_differences(theirs, now["arms"][str(arm)])
+    if found:
+        lines = [f"{out} holds another ablation. Choose another --out.", *dict.fromkeys(found)]
+        raise InputError("\n  ".join(lines))
+
+    # Version 1 scored each row in its own model's tokens.
+    other_unit = {f"tokens={unit}" for unit in get_args(TokenUnit) if unit != config.text.tokens}
+    kept = [
+        r for r in rows if str(r.arm) in recorded or not other_unit & set(r.arm.variant.split())
+    ]
+    if len(kept) < len(rows):
+        warn(f"{len(rows) - len(kept):,} rows were scored in other tokens, and are scored again")
+        write_rows(out / RUNS_FILE, kept)
+    return earlier | {"arms": recorded | now["arms"]}
+
+
+def _inputs_in_version_1(
+    record: dict[str, Any], run: PlannedRun, now: dict[str, str | None], is_first: bool
+) -> dict[str, str | None]:
+    """It recorded the first arm's data and features. The rest is in any run folder that is left."""
+    theirs = now | (record["inputs"] if is_first else {})
+    for path in Path(run.settings["out"]).parents[1].glob(f"seed-*/*/{RUN_FILE}"):
+        inputs = read_run_file(path)["inputs"]
+        return theirs | {name: inputs.get(name) for name in ("data", "word vectors")}
+    if now["word vectors"]:
+        warn(
+            f"the rows of {run.arm} don't record their word vectors. Make sure that they had these."
+        )
+    return theirs
