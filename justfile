@@ -3,17 +3,17 @@
 set positional-arguments
 
 bin := justfile_directory() / ".venv/bin"
-paper := "--preset paper --encoder vgg16 --min-count 5 --layers ST 2ST 3ST ST+CH ST+MO"
 
-# Make .venv, with the tools for development
+# Make .venv, with the tools for development and the peers that the slow tests compare with
 install:
     python3 -m venv .venv
-    "{{ bin }}/pip" install -c constraints.txt -e ".[dev]"
+    "{{ bin }}/pip" install -c constraints.txt -e ".[dev,peers]"
 
-# Run every stage on the built-in scenes
+# Run every stage on drawn scenes
 demo:
     "{{ bin }}/simnet" demo
 
+# The quick tests. For the others: just test -m slow
 test *flags:
     "{{ bin }}/pytest" -n 2 "$@"
 
@@ -23,27 +23,36 @@ lint:
     "{{ bin }}/lint-imports"
     "{{ bin }}/mypy"
 
-# The README's result. Flags go to pretrain, as in: --features flickr8k-resnet50.npz
+# Write docs/api.md from the docstrings
+reference:
+    "{{ bin }}/python" docs/make_reference.py
+
+# Repeat a published result, by its name in benchmarks/configs
+result name data *flags:
+    name="$1"; shift; "{{ bin }}/simnet" ablate --config "benchmarks/configs/$name.toml" --out "checkpoints/$name" --data "$@"
+
+# The paper's pipeline on ResNet-50. Flags go to pretrain, as in: --features flickr8k-resnet50.npz
 flickr8k data *flags:
     "{{ bin }}/simnet" pretrain --encoder resnet50 --out checkpoints/flickr8k/pretrain --data "$@"
     "{{ bin }}/simnet" finetune --init checkpoints/flickr8k/pretrain --out checkpoints/flickr8k/finetune
     "{{ bin }}/simnet" evaluate --model checkpoints/flickr8k/finetune --split test
 
-# The study in docs/ablation.md. Add --out benchmarks/study to remake its tables from its rows
+# The study of the paper's claims. Add --out benchmarks/study to remake its tables from its rows
 study data *flags:
-    "{{ bin }}/simnet" ablate --encoder resnet50 --layers ST 2ST 3ST ST+CH ST+MO --seeds 3 --shuffle-targets --hidden-size 256 --learning-rate 4e-3 --dropout 0.3 --precision bfloat16 --no-times --out checkpoints/study --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/study.toml --out checkpoints/study --data "$@"
 
 # The paper's experiment on COCO. The folder needs Karpathy's dataset_coco.json
 paper-coco data *flags:
-    "{{ bin }}/simnet" ablate {{ paper }} --out checkpoints/paper-coco --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/paper.toml --out checkpoints/paper-coco --data "$@"
 
 # The paper's experiment on Flickr30k. The folder needs Karpathy's dataset_flickr30k.json
 paper-flickr30k data *flags:
-    "{{ bin }}/simnet" ablate {{ paper }} --out checkpoints/paper-flickr30k --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/paper.toml --out checkpoints/paper-flickr30k --data "$@"
 
-# The comparison in docs/similarity.md. For given features: --resnet50 F.npz --siglip F.npz
+# What pretraining and guided search add
 similarity data *flags:
-    "{{ bin }}/python" -m benchmarks.similarity --table checkpoints/similarity.csv --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/simnet.toml --out checkpoints/simnet --data "$@"
+    "{{ bin }}/python" -m benchmarks.searches --ablation checkpoints/simnet --table checkpoints/searches.csv
 
 # The shipped model's recipe
 best data *flags:
@@ -59,5 +68,5 @@ bench *flags:
 # The tests and benchmarks that need a GPU, on made-up data
 gpu:
     "{{ bin }}/python" -c "import jax, torch; print(jax.devices('gpu')[0].device_kind, torch.cuda.get_device_name())"
-    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" tests/simnet/models/test_decoder.py tests/simnet/training/test_devices.py -k "pytorchs or bands or accelerators or bfloat16"
+    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" -m "" tests/simnet/models/test_decoder.py tests/simnet/training/test_devices.py -k "pytorchs or bands or accelerators or bfloat16"
     "{{ bin }}/python" -m benchmarks.training

@@ -31,12 +31,22 @@ class Flags:
     steps: int = 200
     """Of pretraining, on the made-up data."""
     hidden_size: int = 512
+    objective: str = "paper"
+    parts: tuple[int, ...] = (10, 1)
+    """Sizes of the made-up data, as a tenth of COCO's and the whole."""
 
 
 def stages(typed: dict, steps: int) -> Iterator[str]:
     config = configure(PretrainConfig, typed)
     corpus = load_training_data(config, "float32")
     yield "reading"
+    if config.objective == "embedding":
+        from simnet.similarity.index import build_index
+
+        training = corpus.features[: corpus.training], corpus.tokens[: corpus.training]
+        build_index(*training, corpus.vocabulary, "learned", for_decoder=True)
+        yield "the embedding, and every training image's neighbours"
+        return
     names = [example.name for example in corpus.examples]
     inputs = names, corpus.features, corpus.tokens, corpus.training
     quadruples = load_quadruples(*inputs, config.quadruples)
@@ -71,10 +81,11 @@ def main(flags: Flags) -> None:
             apart(measure, "", typed | {"pairs": 100}, 0)  # compiles the scoring loops
             for pairs in (100_000, 1_000_000):
                 rows += apart(measure, flags.data.name, typed | {"pairs": pairs}, 0)
-        for part in () if flags.data else (10, 1):
+        for part in () if flags.data else flags.parts:
             sizes = COCO_TRAINING // part, 4096, COCO_WORDS, COCO_HELD_OUT // part
             data, features = apart(write_made_up, Path(scratch), *sizes)
             typed = {"data": data, "features": features, "hidden_size": flags.hidden_size}
+            typed["objective"] = flags.objective
             rows += apart(measure, f"{sizes[0] + sizes[3]:,} made-up images", typed, flags.steps)
     print_table(rows)
 

@@ -53,6 +53,7 @@ class Setting:
     def __init__(self, flags, work, folder):
         typed = {"data": flags.data, "features": flags.features, "hidden_size": flags.width}
         typed |= {"from_scratch": True, "layers": "2ST" if work == "2ST" else "ST", "epochs": 1}
+        typed |= {"dropout": 0.5, "input_dropout": 0.0, "weight_decay": 0.0}  # as the peer has them
         self.work, self.model = work, flags.model or folder / "ST"
         self.config = configure(FinetuneConfig, typed | {"out": folder / work})
         self.corpus = corpus = load_training_data(self.config, "float32")

@@ -1,4 +1,4 @@
-"""The tokenizer's public names. It is implemented in `data_tools.text.tokenizer`."""
+"""Captions to tokens and back, as COCO's evaluation splits them."""
 
 from data_tools.text.tokenizer import TokenUnit, detokenize, tokenize
 

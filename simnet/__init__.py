@@ -1,7 +1,6 @@
 """SimNet: image captioning with a semantic-similarity network.
 
-The public API is `__all__` here, in `simnet.api` and in `simnet.extend`. Later releases keep it.
-These names load on first use.
+These names use finished models. Each is imported on first use.
 """
 
 from importlib import import_module
@@ -13,9 +12,19 @@ if TYPE_CHECKING:
     from simnet.captioner import Captioner
     from simnet.config.decoding import Decoding
     from simnet.decoding.generator import Caption
+    from simnet.similarity_model import SimilarityModel
     from simnet.vqa.answerer import Answer, Answerer
 
-__all__ = ["Answer", "Answerer", "Caption", "Captioner", "Decoding", "InputError", "score"]
+__all__ = [
+    "Answer",
+    "Answerer",
+    "Caption",
+    "Captioner",
+    "Decoding",
+    "InputError",
+    "SimilarityModel",
+    "score",
+]
 
 _MODULES = {
     "Answer": "simnet.vqa.answerer",
@@ -24,6 +33,7 @@ _MODULES = {
     "Captioner": "simnet.captioner",
     "Decoding": "simnet.config.decoding",
     "InputError": "data_tools.errors",
+    "SimilarityModel": "simnet.similarity_model",
     "score": "data_tools.metrics",
 }
 

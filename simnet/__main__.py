@@ -8,13 +8,14 @@ from data_tools.errors import InputError
 from simnet.cli import run_command, show, show_lines
 
 COMMANDS = {
-    "demo": "Run every stage on the built-in scenes",
+    "demo": "Run every stage on drawn scenes, with and without pretraining",
     "check": "Say what a data set holds, and all that is wrong with it",
     "extract": "Encode images into a feature file",
-    "pretrain": "Build quadruples, and pretrain the decoder on them",
+    "pretrain": "Learn how alike two images' captions are",
     "finetune": "Train the decoder as a captioner",
     "evaluate": "Score a model, or any system's captions",
     "caption": "Caption photographs",
+    "similar": "Find the photographs that mean most nearly the same as one",
     "ablate": "Compare layouts and other settings over several seeds",
     "report": "Write an HTML page about some runs",
     "vqa": "Answer questions about images",

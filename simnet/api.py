@@ -47,6 +47,7 @@ class PretrainResult(TypedDict):
     validation_pairs: int
     seconds: float
     errors: dict[str, dict[str, float | None]]
+    nearest: NotRequired[dict[str, float | None]]
 
 
 class _Scores(TypedDict):

@@ -13,7 +13,7 @@ from data_tools.io.text_files import csv_line
 from simnet.cli import as_json_text, parse, run_command, show, show_lines
 from simnet.config.commands import CaptionConfig
 from simnet.config.files import SHIPPED
-from simnet.saved.recorded import recorded_data
+from simnet.saved.recorded import recorded_weights
 
 Record = dict[str, Any]
 
@@ -28,13 +28,11 @@ def main(arguments: Sequence[str]) -> None:
         warn("a COCO results file has one caption for each image, so --n-best only widens the beam")
     images = find_images(flags.paths)
     models = flags.model or (SHIPPED,)
-    weights = recorded_data(models[0], {}).get("encoder_weights")
     from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
 
     captioner = Captioner.load(
         *models,
-        encoder_weights=flags.encoder_weights
-        or (weights if weights and weights.exists() else None),
+        encoder_weights=flags.encoder_weights or recorded_weights(models[0]),
         precision=flags.runtime.precision,
     )
     failed = 0

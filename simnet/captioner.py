@@ -1,6 +1,5 @@
 """A finished model, ready to caption pictures."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -18,7 +17,7 @@ from simnet.config.decoding import Decoding
 from simnet.config.files import SHIPPED
 from simnet.decoding.generator import Caption
 from simnet.encoders.loading import Encoder, full_batch_size
-from simnet.encoders.streaming import Source, encode_each
+from simnet.encoders.streaming import Source, encode_each, is_one_picture
 from simnet.saved.decoders import SavedDecoder, generator_for, read_members
 from simnet.saved.features import checkpoint_for
 
@@ -62,9 +61,7 @@ class Captioner:
         self, images: Source | Sequence[Source], decoding: Decoding = _DEFAULT
     ) -> str | list[str]:
         """The best caption of one path, PIL image or array, or of each in a list."""
-        is_one = isinstance(images, os.PathLike | str | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
+        is_one = is_one_picture(images)
         texts = []
         for outcome in self.stream([images] if is_one else list(images), decoding):  # type: ignore[list-item,arg-type]
             if isinstance(outcome, InputError):
@@ -98,15 +95,8 @@ class Captioner:
         self, features: Float[np.ndarray, "images width"], decoding: Decoding = _DEFAULT
     ) -> list[list[Caption]]:
         """Each row's `n_best` captions, from features that the model's encoder made earlier."""
-        features = np.asarray(features, np.float32)
         for member in self._members:
-            if features.shape[1:] != (member.description.encoder.width,):
-                raise InputError(
-                    f"The model in {member.folder} takes rows from {member.description.encoder}, "
-                    f"not an array of shape {features.shape}."
-                )
-        if not np.isfinite(features).all():
-            raise InputError("The features hold NaN or infinity.")
+            features = member.checked_rows(features)
         return (
             self._generator.generate([features] * len(self._members), decoding)
             if len(features)

@@ -1,9 +1,9 @@
-"""`simnet pretrain`: teach two shared towers how alike two images' captions are."""
+"""`simnet pretrain`: learn how alike two images' captions are."""
 
 import sys
 from collections.abc import Sequence
 
-from simnet.cli import parse, print_json, print_table, run_command, show
+from simnet.cli import parse, percent, print_json, print_table, run_command, show
 from simnet.config.commands import PretrainConfig
 from simnet.runtime import is_first_process
 from simnet.stages import run_stage
@@ -23,8 +23,15 @@ def main(arguments: Sequence[str]) -> None:
     rows = [
         [name, *(_error(errors[column][name]) for column in _COLUMNS)] for name in errors["cos"]
     ]
-    print_table([["", *_COLUMNS.values()], *rows[1:], rows[0]])
+    print_table([["", *_COLUMNS.values()], *rows[1:], *rows[:1] * (len(rows) != 2)])
     show()
+    if nearest := result.get("nearest"):
+        found = (percent(nearest[name] and 10 * nearest[name]) for name in _COLUMNS)
+        show(
+            "CIDEr with an image's five nearest: {} by the network, {} by cos, {} by chance".format(
+                *found
+            )
+        )
     show(f"The model of epoch {result['best_epoch']} is in {config.out}")
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import settings
 
 from simnet.__main__ import dispatch
 from simnet.cli import run_command
-from tests.toy import PRETRAINING, TINY, run_process, write_toy
+from tests.toy import PRETRAINING, TINY, forget_plugins, run_process, write_toy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,6 +33,13 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is missing")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def without_plugins():
+    yield
+    if "simnet.extend" in sys.modules:
+        forget_plugins()
 
 
 @pytest.fixture

@@ -58,3 +58,17 @@ def finish(process, status=0):
 
 def run_process(*arguments, status=0, **options):
     return finish(start_process(*arguments, **options), status)
+
+
+def forget_plugins():
+    """As in a new process."""
+    from data_tools.metrics.scores import METRIC_BUILDERS
+    from simnet.encoders.catalog import ENCODERS
+    from simnet.models.layers import CELLS, LAYERS
+    from simnet.training.objectives import OBJECTIVES
+
+    for registry in (CELLS, LAYERS, OBJECTIVES, ENCODERS, METRIC_BUILDERS):
+        while registry.code:
+            del registry[registry.code.popitem()[0]]
+    for name in [name for name in sys.modules if name.startswith("simnet_plugin_")]:
+        del sys.modules[name]

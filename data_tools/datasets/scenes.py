@@ -76,8 +76,11 @@ def built_in_scenes() -> Path:
     return folder
 
 
-def write_scenes(folder: Path, count: int = SCENE_COUNT, seed: int = 0) -> Path:
-    """Draw a data set with a tenth of its images each for val and test, and return its folder."""
+def write_scenes(folder: Path, count: int = SCENE_COUNT, seed: int = 0, clutter: int = 0) -> Path:
+    """Draw a data set with a tenth of its images each for val and test, and return its folder.
+
+    `clutter` grey strokes lie behind each shape. They change its looks, and no caption names them.
+    """
     generator = random.Random(seed)
     table = io.StringIO()
     rows = csv.writer(table, lineterminator="\n")
@@ -85,7 +88,7 @@ def write_scenes(folder: Path, count: int = SCENE_COUNT, seed: int = 0) -> Path:
     for index, scene in enumerate(_choose_scenes(count, generator)):
         name = f"scene-{index:04d}.png"
         with atomic_write(folder / "images" / name) as file:
-            _draw(scene, generator).save(file, "PNG", compress_level=1)
+            _draw(scene, generator, clutter).save(file, "PNG", compress_level=1)
         split = _split(index, count)
         rows.writerows([name, split, wording.format(**vars(scene))] for wording in _WORDINGS)
     # Written last, so that a folder with captions has all its images.
@@ -125,7 +128,7 @@ def _split(index: int, count: int) -> Split:
     return "val" if index < max(2, count - held_out) else "test"
 
 
-def _draw(scene: _Scene, generator: random.Random) -> Image.Image:
+def _draw(scene: _Scene, generator: random.Random, clutter: int) -> Image.Image:
     side = _SIZE * _OVERSAMPLING
     radius = side * generator.uniform(*_RADII[scene.size])
     room = side / 2 - radius
@@ -140,7 +143,11 @@ def _draw(scene: _Scene, generator: random.Random) -> Image.Image:
         for angle, reach in _outline(scene.shape)
     ]
     image = Image.new("RGB", (side, side), (generator.randint(230, 255),) * 3)
-    ImageDraw.Draw(image).polygon(corners, fill=paint)
+    pen = ImageDraw.Draw(image)
+    for _ in range(clutter):
+        ends = [generator.uniform(0, side) for _ in range(4)]
+        pen.line(ends, (generator.randint(0, 255),) * 3, generator.randint(2, side // 6))
+    pen.polygon(corners, fill=paint)
     return image.reduce(_OVERSAMPLING)
 
 

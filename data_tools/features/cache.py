@@ -21,7 +21,7 @@ from data_tools.io.storage import fingerprint
 
 SAVE_SECONDS = 10.0
 
-Row = Float32[np.ndarray, " width"]
+FeatureRow = Float32[np.ndarray, " width"]
 
 
 def digest_files(paths: Sequence[Path]) -> list[str]:
@@ -38,7 +38,7 @@ def digest_files(paths: Sequence[Path]) -> list[str]:
     return digests
 
 
-def cached_rows(folder: Path, digests: Sequence[str]) -> Iterator[tuple[str, Row]]:
+def cached_rows(folder: Path, digests: Sequence[str]) -> Iterator[tuple[str, FeatureRow]]:
     """The rows that the cache has for `digests`, each once."""
     wanted = set(digests)
     for path in sorted(folder.glob("[!.]*.npz")):
@@ -57,9 +57,9 @@ def cached_rows(folder: Path, digests: Sequence[str]) -> Iterator[tuple[str, Row
 
 
 @contextmanager
-def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, Row], None]]:
+def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, FeatureRow], None]]:
     """Yield the function that adds a row. Rows are saved every few seconds, and on any exit."""
-    unsaved: dict[str, Row] = {}
+    unsaved: dict[str, FeatureRow] = {}
     saved_at = time.monotonic()
 
     def save() -> None:
@@ -67,7 +67,7 @@ def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, Row], 
         values = np.stack([unsaved.pop(name) for name in names])
         write_features(folder / f"{fingerprint(names)}.npz", Features(names, values))
 
-    def add(digest: str, row: Row) -> None:
+    def add(digest: str, row: FeatureRow) -> None:
         nonlocal saved_at
         unsaved[digest] = row
         # After whole batches, so that a resumed run forms the batches of an unbroken one.

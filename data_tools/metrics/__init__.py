@@ -1,4 +1,4 @@
-"""COCO's caption metrics, without Java. docs/scoring.md is the manual."""
+"""COCO's caption metrics, without Java."""
 
 from data_tools.metrics.frequencies import Frequencies
 from data_tools.metrics.pairs import PairScorer

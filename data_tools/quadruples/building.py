@@ -25,7 +25,7 @@ _PAIRS_PER_IMAGE = 5
 _PAIRS_PER_SAVE = 100_000
 _MOST_VALIDATION_PAIRS = 10_000
 
-Captions = Sequence[Sequence[Sequence[str]]]
+TokenisedCaptions = Sequence[Sequence[Sequence[str]]]
 """Each image's tokenised captions."""
 
 
@@ -49,7 +49,7 @@ class QuadrupleConfig:
 def load_quadruples(
     names: Sequence[str],
     features: Float[np.ndarray, "images width"],
-    captions: Captions,
+    captions: TokenisedCaptions,
     training: int,
     config: QuadrupleConfig,
 ) -> Quadruples:
@@ -110,7 +110,7 @@ def _choose_pairs(
 
 
 def _score(
-    captions: Captions, training: int, pairs: Int[np.ndarray, "pairs 2"], folder: Path
+    captions: TokenisedCaptions, training: int, pairs: Int[np.ndarray, "pairs 2"], folder: Path
 ) -> Float32[np.ndarray, "pairs 7"]:
     """ψ in parts, which `folder` keeps in case of an interruption."""
     from data_tools.metrics import Frequencies, PairScorer

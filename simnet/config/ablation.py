@@ -9,7 +9,7 @@ from tyro.conf import Suppress, UseAppendAction
 
 from data_tools.errors import check_range
 from data_tools.quadruples.building import QuadrupleConfig
-from simnet.config.commands import FinetuneConfig, TargetConfig
+from simnet.config.commands import FinetuneConfig, PretrainObjective, TargetConfig
 from simnet.config.model import HeadConfig, ModelConfig
 from simnet.config.settings import Settings, hints_of
 from simnet.runtime import HostsConfig
@@ -77,6 +77,8 @@ class AblateConfig(FinetuneConfig):
     init: Suppress[Path | None] = None
     from_scratch: Suppress[bool] = False
     hosts: Suppress[HostsConfig] = field(default_factory=HostsConfig)
+    pretrain_objective: PretrainObjective = "paper"
+    """--objective is fine-tuning's."""
     pretrain_epochs: int = 1
     """--epochs is fine-tuning's."""
     pretrain_learning_rate: float = 1e-3

@@ -13,10 +13,13 @@ from data_tools.quadruples.files import PSI_METRICS
 from data_tools.text.tokenizer import TokenUnit
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.files import SHIPPED
 from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.runtime import HostsConfig, RuntimeConfig
+
+PretrainObjective = Literal["paper", "embedding"]
 
 PRETRAIN_OUT, FINETUNE_OUT = Path("checkpoints/pretrain"), Path("checkpoints/finetune")
 
@@ -52,8 +55,8 @@ class RunConfig(CommandConfig):
     out: Path = FINETUNE_OUT
     """The run's folder. A run that was stopped there goes on."""
     preset: str = "paper"
-    """A named config that other flags override: paper, similarity, best, show-and-tell or
-    merge-tutorial."""
+    """A named config that other flags override: paper, simnet, similarity, best, show-and-tell
+    or merge-tutorial."""
     json: bool = False
     """Print the result as one JSON document."""
     source: DataSource = field(default_factory=DataSource)
@@ -99,7 +102,7 @@ class TargetConfig:
 
 @dataclass(frozen=True)
 class PretrainConfig(RunConfig):
-    """Build quadruples, and teach two shared towers how alike two images' captions are."""
+    """Learn how alike two images' captions are, from the images."""
 
     COMMAND = "pretrain"
 
@@ -108,6 +111,9 @@ class PretrainConfig(RunConfig):
     training: TrainingConfig = field(
         default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3)
     )
+    objective: PretrainObjective = "paper"
+    """paper: the two towers and their sigmoid head. embedding: an embedding of the images that is
+    fitted to ψ in closed form, and an index of neighbours whose words the decoder then reads."""
     quadruples: QuadrupleConfig = field(default_factory=QuadrupleConfig)
     target: TargetConfig = field(default_factory=TargetConfig)
     head: HeadConfig = field(default_factory=HeadConfig)
@@ -138,16 +144,19 @@ class FinetuneConfig(RunConfig):
     """The validation metric that chooses the best epoch. A --plugin may register it."""
     label_smoothing: float = 0.0
     """The share of each target that is spread over all words."""
+    topic_dropout: float = 0.1
+    """After pretrain --objective embedding, this takes the place of --feature-dropout."""
     self_critical_epochs: int = 0
     """Further epochs that raise the CIDEr of sampled captions. --epochs may then be 0."""
     self_critical_rate: float = 2e-4
     """Their learning rate."""
     memory: Literal["none", "learned", "cos", "distilled"] = "none"
-    """Save the training captions, so that similar images advise the search. They are found as
+    """Save the training captions, so that similar images guide the search. They are found as
     learned from ψ, or by cos. distilled saves no captions, only a predictor of their phrases."""
     search: SearchConfig = field(default_factory=SearchConfig)
 
     def __post_init__(self) -> None:
+        check_range("--topic-dropout", self.topic_dropout, 0, 0.95)
         check_range("--encoder-rate", self.encoder_rate, 0, 1)
         check_range("--label-smoothing", self.label_smoothing, 0, 0.95)
         check_range("--self-critical-epochs", self.self_critical_epochs, 0, MAX_EPOCHS)
@@ -284,3 +293,27 @@ class ReportConfig(CommandConfig):
     """The most images to show. Scores are of the whole split."""
     source: DataSource = field(default_factory=DataSource)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
+
+
+@dataclass(frozen=True)
+class SimilarConfig(CommandConfig):
+    """List the photographs whose captions would be most like those of a given one."""
+
+    COMMAND = "similar"
+
+    query: Positional[Path] = Path()
+    """The photograph to compare the others with."""
+    among: tuple[Path, ...] = ()
+    """Image files, and folders of them. They need no captions."""
+    model: Path = SHIPPED
+    """A folder that pretrain or finetune wrote."""
+    top: int = 5
+    """How many to list, the most alike first."""
+    encoder_weights: Path | None = None
+    """The encoder's weights, if the model was trained with a local file that has moved."""
+    json: bool = False
+    """Print one JSON document."""
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--top", self.top, 1)

@@ -22,7 +22,17 @@ SHIPPED = Path("shipped")
 
 _PRESETS = Path(__file__).parent / "presets"
 PRESET_NAMES = tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
-_TABLES = ("pretrain", "finetune", "evaluate", "ablate", "extract", "caption", "check", "report")
+_TABLES = (
+    "pretrain",
+    "finetune",
+    "evaluate",
+    "ablate",
+    "extract",
+    "caption",
+    "check",
+    "report",
+    "similar",
+)
 _MAX_BYTES = 2**20
 # Where and how a command ran. The same run can be repeated with others.
 _NOT_REPEATED = ("out", "config", "json", "coordinator", "processes", "process_id")

@@ -57,8 +57,13 @@ class CaptionGenerator:
         text: TextConfig,
         search: SearchConfig,
         guide: Guide | None = None,
+        inputs: Sequence[Callable[[np.ndarray], np.ndarray] | None] = (),
     ) -> None:
-        """The decoders are pytrees. `guide` reads the first one's features."""
+        """The decoders are pytrees. `guide` reads the first one's features.
+
+        `inputs` may have a function for each decoder, which makes its input from the features.
+        """
+        self._inputs = inputs or [None] * len(decoders)
         self._vocabulary, self._text, self._search, self._guide = vocabulary, text, search, guide
         self._mesh = local_mesh()
         self._decoder = jax.device_put(Ensemble(list(decoders)), replicated(self._mesh))
@@ -72,7 +77,7 @@ class CaptionGenerator:
         if not self._guide and (decoding.neighbours or decoding.guidance or decoding.consensus):
             raise InputError(
                 "--neighbours, --guidance and --consensus need a model that was fine-tuned with "
-                "--memory, or with --preset similarity."
+                "--memory, or with --preset similarity or simnet."
             )
         if decoding.sample:
             numbers = np.arange(first_image, first_image + count)
@@ -114,6 +119,7 @@ class CaptionGenerator:
             for start in range(0, count, size):
                 taken = np.minimum(np.arange(start, start + size), count - 1)
                 batch = [each[taken].astype(np.float32) for each in features]
+                batch = [f(x) if f else x for f, x in zip(self._inputs, batch, strict=True)]
                 inputs = (batch, jax.tree.map(itemgetter(taken), extra))
                 inputs = jax.device_put(inputs, rows(self._mesh))
                 results.append(_run(work, self._mesh, self._decoder, *inputs))

@@ -16,7 +16,7 @@ from jaxtyping import Float16, Float32
 
 from data_tools.datasets import Example
 from data_tools.errors import InputError
-from data_tools.features.cache import Row, cached_rows, digest_files, saving_rows
+from data_tools.features.cache import FeatureRow, cached_rows, digest_files, saving_rows
 from data_tools.features.files import FeatureFile, Features
 from data_tools.features.regions import mapped_regions
 from data_tools.io.progress import progress_bar, say, warn
@@ -146,7 +146,7 @@ def _supplied(path: Path, examples: Sequence[Example], config: FeatureConfig) ->
 
 def _encode(
     encoder: "Encoder", copies: dict[str, list[Example]], skip_damaged: bool
-) -> Generator[tuple[str, Row], None, None]:
+) -> Generator[tuple[str, FeatureRow], None, None]:
     """Encode each distinct file once. `copies` has the examples that share each digest."""
     from simnet.encoders.streaming import encode_each
 

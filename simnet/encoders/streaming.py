@@ -21,6 +21,11 @@ Encoded = Float32[np.ndarray, "*shape"] | InputError
 _MOST_THREADS = 16  # each may hold a photograph at its full size
 
 
+def is_one_picture(images: Source | Sequence[Source]) -> bool:
+    is_array = isinstance(images, np.ndarray) and images.ndim < 4
+    return is_array or isinstance(images, os.PathLike | str | Image.Image)
+
+
 def encode_each(
     encoder: Encoder,
     sources: Sequence[Source],

@@ -23,6 +23,7 @@ from simnet.models.layers import (
 from simnet.runtime import Precision
 
 _EMBEDDING_DEVIATION, _TIED_DEVIATION = 0.3, 0.1
+_GATE_SCALE = 0.2  # Adam moves all of the gate's weights alike, so its sum would jump about
 
 
 class Statistic(nnx.Variable):
@@ -36,6 +37,8 @@ class ImageContext(NamedTuple):
     """par-inject: the image's share of the first layer's projected input."""
     beside_output: Float[Array, "images width"] | None
     """merge: what joins the top hidden layer."""
+    word_prior: Float[Array, "images vocabulary"] | None
+    """The log of how much likelier each word is for this image than for any."""
 
 
 DecoderState = tuple[LayerState, ...]
@@ -51,7 +54,9 @@ class LayeredDecoder(nnx.Module):
         vocabulary_size: int,
         rngs: nnx.Rngs,
         precision: Precision = "float32",
+        has_word_prior: bool = False,
     ) -> None:
+        """With a word prior, that follows the features in each image's row."""
         self.config, self.precision = config, precision
         self.word_table: Float[Array, "vocabulary projected"] | None = nnx.data(None)
         width = config.hidden_size
@@ -88,16 +93,18 @@ class LayeredDecoder(nnx.Module):
             if config.tie_weights
             else Linear(inputs, vocabulary_size, precision, rngs)
         )
+        self.prior_gate = nnx.Param(jnp.zeros(inputs + 1)) if has_word_prior else None
 
     def start(
         self, features: Float[Array, "images features"], dropout: Dropout = NO_DROPOUT
     ) -> tuple[ImageContext, DecoderState]:
         """The state is the one in which the decoder has seen the image, and awaits START."""
+        features, prior = jnp.split(features, [len(self.feature_mean[...])], axis=1)
         image = self._project_image(features, dropout.fork(0))
         zeros = jnp.zeros((len(features), self.config.hidden_size))
         state = tuple(layer.start(image.get("init-inject", zeros)) for layer in self.hidden)
         beside_words = self._project_beside(image["par-inject"]) if "par-inject" in image else None
-        context = ImageContext(beside_words, image.get("merge"))
+        context = ImageContext(beside_words, image.get("merge"), prior if prior.size else None)
         if "pre-inject" in image:
             projected, is_zero = (
                 self._project_words(image["pre-inject"]),
@@ -203,8 +210,14 @@ class LayeredDecoder(nnx.Module):
         for depth, dense in enumerate(self.output):
             top = dropout.fork(depth).drop(jax.nn.relu(dense(top)), dropout.rates.dropout)
         if isinstance(self.words, TiedLinear):
-            return self.words(top, self.embedding[...])
-        return self.words(top)
+            logits = self.words(top, self.embedding[...])
+        else:
+            logits = self.words(top)
+        if self.prior_gate is None or context.word_prior is None:
+            return logits
+        # The state sets the prior's weight at each word.
+        trust = jax.nn.softplus(_GATE_SCALE * (top @ self.prior_gate[:-1]) + self.prior_gate[-1])
+        return logits + trust[:, None] * context.word_prior
 
 
 def _for_tokens(dropout: Dropout, packing: Packing) -> Dropout:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,10 @@ from data_tools.errors import InputError
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import TextConfig, Vocabulary
 from simnet.config.decoding import SearchConfig
-from simnet.config.model import ModelConfig
+from simnet.config.model import MAX_WIDTH, ModelConfig
 from simnet.runtime import Precision
 from simnet.saved.models import (
+    DESCRIPTION_FILE,
     EncoderRecord,
     locate,
     read_description,
@@ -27,8 +28,9 @@ from simnet.saved.models import (
 )
 
 if TYPE_CHECKING:
-    from simnet.decoding.generator import CaptionGenerator, Guide
+    from simnet.decoding.generator import CaptionGenerator
     from simnet.models.decoder import LayeredDecoder
+    from simnet.similarity.index import NeighbourIndex
 
 PRETRAINED, CAPTIONER = "pretrained", "captioner"
 
@@ -40,16 +42,21 @@ class DecoderDescription:
     encoder: EncoderRecord
     vocabulary: Vocabulary
     decoding: SearchConfig
+    topics: int = 0
+    """If it is above 0, the decoder reads its neighbours' topics and words, not the features."""
 
     @classmethod
     def read(cls, folder: Path, *kinds: str) -> "DecoderDescription":
         document = read_description(folder, *kinds)
+        if type(topics := document.get("topics", 0)) is not int or not 0 <= topics <= MAX_WIDTH:
+            raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "topics".')
         return cls(
             read_record(folder, document, "model", ModelConfig),
             read_record(folder, document, "text", TextConfig),
             read_record(folder, document, "encoder", EncoderRecord),
             Vocabulary(read_words(folder, document, "vocabulary")),
             read_record(folder, document, "decoding", SearchConfig),
+            topics,
         )
 
     def write(
@@ -69,8 +76,8 @@ class DecoderDescription:
 
         from simnet.models.decoder import LayeredDecoder
 
-        sizes = self.encoder.width, len(self.vocabulary)
-        return LayeredDecoder(self.model, *sizes, nnx.Rngs(seed), precision)
+        sizes = self.topics or self.encoder.width, len(self.vocabulary)
+        return LayeredDecoder(self.model, *sizes, nnx.Rngs(seed), precision, self.topics > 0)
 
 
 @dataclass(frozen=True)
@@ -99,17 +106,27 @@ class SavedDecoder:
         build = partial(self.description.new_decoder, 0, precision)
         return restore(self.folder, build, self.part("tower"))
 
-    def guide(self) -> "Guide | None":
+    @cached_property
+    def index(self) -> "NeighbourIndex | None":
         if not (tensors := self.part("memory")):
             return None
-        from simnet.similarity import guidance, index  # they take a second to load
+        from simnet.similarity.index import NeighbourIndex  # it takes a second to load
 
         try:
-            return partial(
-                guidance.guide, index.NeighbourIndex(tensors, self.description.vocabulary)
-            )
+            return NeighbourIndex(tensors, self.description.vocabulary)
         except (IndexError, KeyError) as error:
             raise InputError(f"The two files in {self.folder} are not of one model.") from error
+
+    def checked_rows(self, features: np.ndarray) -> np.ndarray:
+        features = np.asarray(features, np.float32)
+        if features.shape[1:] != (self.description.encoder.width,):
+            raise InputError(
+                f"The model in {self.folder} takes rows from {self.description.encoder}, "
+                f"not an array of shape {features.shape}."
+            )
+        if not np.isfinite(features).all():
+            raise InputError("The features hold NaN or infinity.")
+        return features
 
     def check_features(self, found: EncoderRecord, source: object) -> None:
         if not self.description.encoder.fits(found):
@@ -135,6 +152,11 @@ def generator_for(members: Sequence[SavedDecoder], precision: Precision) -> "Cap
     """The first member's length limit, search and neighbours hold for all."""
     from simnet.decoding.generator import CaptionGenerator
 
-    first, guide = members[0].description, members[0].guide()
+    first, guide = members[0].description, None
+    if members[0].index:
+        from simnet.similarity import guidance
+
+        guide = partial(guidance.guide, members[0].index)
     decoders = [member.decoder(precision).for_search() for member in members]
-    return CaptionGenerator(decoders, first.vocabulary, first.text, first.decoding, guide)
+    inputs = [m.index.decoder_input if m.index and m.description.topics else None for m in members]
+    return CaptionGenerator(decoders, first.vocabulary, first.text, first.decoding, guide, inputs)

@@ -16,6 +16,7 @@ from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint
 from data_tools.text.tokenizer import tokenize
 from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig
+from simnet.config.files import PRESET_NAMES, read_preset
 from simnet.config.layering import Command, given_settings, layer
 from simnet.config.settings import Settings, checked, hints_of, settings_of, with_settings
 from simnet.encoders.catalog import ENCODERS
@@ -52,6 +53,12 @@ def recorded_data(folder: Path, given: Mapping[str, Any]) -> Settings:
     if given.get("images") or given.get("encoder_weights") or given.get("train_encoder"):
         found.pop("features", None)
     return found
+
+
+def recorded_weights(folder: Path) -> Path | None:
+    """The local file with the encoder's weights that a run was given, if it is still there."""
+    path = recorded_data(folder, {}).get("encoder_weights")
+    return path if path and path.exists() else None
 
 
 def training_images(saved: SavedDecoder) -> Keys | None:
@@ -100,6 +107,10 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
     description = DecoderDescription.read(init, PRETRAINED, CAPTIONER)
     found = settings_of(description.model) | settings_of(description.text)
     document = read_description(init, PRETRAINED, CAPTIONER)
+    if description.topics:
+        found["memory"] = "learned"
+        if (preset := document.get("preset")) in PRESET_NAMES and not given.get("preset"):
+            found = read_preset(preset, FinetuneConfig) | found | {"preset": preset}
     if document["kind"] == CAPTIONER and not given.get("preset"):
         found |= settings_of(description.decoding)
         if document.get("memory") in ("learned", "cos", "distilled"):

@@ -52,6 +52,12 @@ def list_phrases(captions: Captions, vocabulary: Vocabulary) -> PhraseList:
     return PhraseList(words[order], rarity[order].astype("f4"), worth[order].astype("f4"))
 
 
+def mean_by_image(captions: sparse.csr_array, image_starts: np.ndarray) -> sparse.csr_array:
+    sizes = np.diff(image_starts)
+    shares = np.repeat(1 / sizes, sizes), np.arange(sizes.sum()), image_starts
+    return (sparse.csr_array(shares) @ captions).astype(np.float32)
+
+
 class Phrases:
     """Captions as vectors over a list of phrases."""
 
@@ -70,10 +76,8 @@ class Phrases:
 
     def of_images(self, captions: Captions) -> sparse.csr_array:
         """The mean over each image's captions."""
-        sizes = np.diff(captions.image_starts)
-        shares = np.repeat(1 / sizes, sizes), np.arange(sizes.sum()), captions.image_starts
         vectors = self._vectors(captions.words, captions.caption_starts)
-        return (sparse.csr_array(shares) @ vectors.tocsr()).astype(np.float32)
+        return mean_by_image(vectors.tocsr(), captions.image_starts)
 
     def agreement(
         self, words: Int[np.ndarray, "images captions length"], expected: sparse.csr_array

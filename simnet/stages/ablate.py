@@ -99,7 +99,8 @@ def run_ablation(
         _say_plan(runs, own, estimates)
         if grid.dry_run:
             return []
-        if first := next((run.pretraining for run in own if run.pretraining), None):
+        towers = (run.pretraining for run in own if run.pretraining)
+        if first := next((each for each in towers if each.objective == "paper"), None):
             pretrain.quadruples_for(first, data)
     del data
 

@@ -157,7 +157,7 @@ def seconds_for(run: PlannedRun, data: TrainingData, precision: Precision) -> fl
     width, layout = config.model.hidden_size, config.model.layout
     hidden = width**2 * (7 * layout.count("ST") + len(layout))
     stages = [(config.training, len(lengths), hidden + width * len(data.vocabulary))]
-    if run.pretraining:
+    if run.pretraining and run.pretraining.objective == "paper":
         pairs = run.pretraining.quadruples.pairs or _PAIRS_PER_IMAGE * data.training
         stages.append((run.pretraining.training, pairs, 2 * hidden))
 

@@ -24,6 +24,8 @@ from simnet.models.layers import CELLS, LAYERS
 from simnet.models.weights import weights_of, with_weights
 from simnet.runtime import Precision
 from simnet.saved.decoders import DecoderDescription, SavedDecoder
+from simnet.similarity.index import ImageTokens, NeighbourIndex
+from simnet.similarity.neighbours import FeatureRows, Neighbours
 from simnet.stages.training_data import TrainingData
 from simnet.training.objectives import OBJECTIVES
 
@@ -41,6 +43,9 @@ class DecoderInit:
     vectors: dict[str, Float32[np.ndarray, " width"]]
     frozen: bool
     fingerprints: dict[str, str | None]
+    index: NeighbourIndex | None
+    neighbours: Neighbours | None
+    """Of the training images, if the decoder reads their words."""
 
     @property
     def rates(self) -> dict[str, float]:
@@ -68,29 +73,38 @@ def plan_decoder(
 ) -> DecoderInit:
     vocabulary = _vocabulary(data, init, extend_vocabulary) if init else data.vocabulary
     model, vectors = config.model, _word_vectors(config, data, vocabulary)
+    is_trained = bool(init and init.part("tower"))
     if vectors:
         width = len(next(iter(vectors.values())))
-        expected = model.embedding_size or (model.hidden_size if init else width)
+        expected = model.embedding_size or (model.hidden_size if is_trained else width)
         if width != expected:
             raise InputError(
                 f"{config.words.word_vectors} has vectors {width} wide, but the model's "
                 f"--embedding-size is {expected}. Make them equal."
             )
-        model = model if init else replace(model, embedding_size=width)
-    frozen = config.words.freeze_embedding and bool(vectors or init)
+        model = model if is_trained else replace(model, embedding_size=width)
+    frozen = config.words.freeze_embedding and (bool(vectors) or is_trained)
     if config.words.freeze_embedding and not frozen:
         warn("there are no --word-vectors to freeze, so the words' vectors are trained")
 
-    if init:
+    index, neighbours, topics = None, None, init.description.topics if init else 0
+    inputs = data.features[: data.training]
+    if init and topics:
+        index = NeighbourIndex(init.part("memory"), vocabulary)
+        inputs = index.topics_of(neighbours := index.training_neighbours(inputs))
+    if init and (weights := init.part("tower")):
         init.decoder("float32")  # checks the weights' shapes
-    weights = init.part("tower") if init else _from_the_data(data, config.text)
+    else:
+        weights = _from_the_data(inputs, data.tokens[: data.training], vocabulary, config.text)
     fingerprints = {
         "plug-in code": plugin_code(config),
         "word vectors": checksum(vectors) if vectors else None,
         "starting model": fingerprint(checksum(init.weights), vocabulary.words) if init else None,
     }
-    description = DecoderDescription(model, config.text, data.encoder, vocabulary, beam)
-    return DecoderInit(description, weights, vectors, frozen, data.fingerprints() | fingerprints)
+    description = DecoderDescription(model, config.text, data.encoder, vocabulary, beam, topics)
+    return DecoderInit(
+        description, weights, vectors, frozen, data.fingerprints() | fingerprints, index, neighbours
+    )
 
 
 def plugin_code(config: RunConfig) -> str | None:
@@ -104,7 +118,17 @@ def plugin_code(config: RunConfig) -> str | None:
 
 
 def check_shape(config: RunConfig, init: SavedDecoder) -> None:
-    theirs = settings_of(init.description.model) | {"tokens": init.description.text.tokens}
+    if (
+        init.description.topics
+        and isinstance(config, FinetuneConfig)
+        and config.memory != "learned"
+    ):
+        raise InputError(
+            f"The model in {init.folder} brings its own neighbours, so leave --memory out. "
+            "For a plain search, add --guidance 0 --consensus 0."
+        )
+    shape = settings_of(init.description.model) if init.part("tower") else {}
+    theirs = shape | {"tokens": init.description.text.tokens}
     ours = settings_of(config)
     for name, value in theirs.items():
         if ours[name] != value:
@@ -147,15 +171,16 @@ def _word_vectors(
     return vectors
 
 
-def _from_the_data(data: TrainingData, text: TextConfig) -> Tensors:
-    """The features' statistics, and output biases that give each word its frequency."""
-    features = data.features[: data.training]
+def _from_the_data(
+    features: FeatureRows, captions: ImageTokens, vocabulary: Vocabulary, text: TextConfig
+) -> Tensors:
+    """The inputs' statistics, and output biases that give each word its frequency."""
     mean = features.mean(axis=0, dtype=np.float64)
     blocks = (features[start : start + _BLOCK] for start in range(0, len(features), _BLOCK))
     variance = sum(np.square(block - mean).sum(axis=0) for block in blocks) / len(features)
     deviation = np.sqrt(variance + (_VARIANCE_FLOOR * np.mean(variance) or 1))
     divisor = deviation * max(1, np.sqrt(len(mean)) / _FEATURE_LENGTH)
 
-    targets = CaptionTable.build(data.tokens[: data.training], data.vocabulary, text).targets
-    odds = np.log1p(np.bincount(targets[targets != NO_WORD], minlength=len(data.vocabulary)))
+    targets = CaptionTable.build(captions, vocabulary, text).targets
+    odds = np.log1p(np.bincount(targets[targets != NO_WORD], minlength=len(vocabulary)))
     return {"feature_mean": mean, "feature_divisor": divisor, "words.bias": odds - odds.mean()}

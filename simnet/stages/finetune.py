@@ -15,6 +15,7 @@ from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
+from simnet.config.model import DropoutConfig
 from simnet.config.settings import flag, settings_of
 from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders.loading import Encoder
@@ -22,14 +23,22 @@ from simnet.models.weights import weights_of
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder, generator_for
 from simnet.saved.features import TRAINED, encode_examples, features_for
 from simnet.saved.runs import RunFolder, run_once, start_run
-from simnet.similarity.index import build_index
+from simnet.similarity.index import TrainingInputs, build_index
 from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder, plugin_code
 from simnet.stages.training_data import TrainingData, load_training_data
 from simnet.training.end_to_end import Pixels, encoder_weights, first_encoder
 from simnet.training.loop import OnEpoch, Stage, fit
 from simnet.training.objectives import CaptionNetwork, caption_batches, caption_loss
 from simnet.training.self_critical import SelfCritical
-from simnet.training.trainer import Metrics, Task
+from simnet.training.trainer import ImageStore, Metrics, Task
+
+_NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
+    "encoder_rate": "train_encoder",
+    "self_critical_rate": "self_critical_epochs",
+    "extend_vocabulary": "init",
+}
+_SAMPLES = 5
+_COLLAPSED_SHARE = 0.8
 
 
 def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
@@ -93,13 +102,22 @@ def build_task(
     table = CaptionTable.build(data.tokens[: data.training], description.vocabulary, config.text)
 
     beam, memory = SearchConfig() if _is_slow(config) else config.search, {}
-    if config.memory != "none":
+    images: ImageStore = (
+        Pixels(data.examples, encoder.spec.image_size) if encoder else data.features
+    )
+    if init and first.index and first.neighbours:
+        memory, images = init.part("memory"), TrainingInputs(first.index, first.neighbours)
+    elif config.memory != "none":
         training = data.features[: data.training], data.tokens[: data.training]
         memory = build_index(*training, description.vocabulary, config.memory)
 
     def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
+        decoders, inputs = (
+            [network.tower.for_search()],
+            [first.index.decoder_input] if first.index else [],
+        )
         generator = CaptionGenerator(
-            [network.tower.for_search()], description.vocabulary, config.text, beam
+            decoders, description.vocabulary, config.text, beam, None, inputs
         )
         metrics = validate_captions(generator, validation_features(network, data), data, config)
         return metrics[config.selection_metric], metrics
@@ -113,10 +131,12 @@ def build_task(
 
     return Task(
         model=CaptionNetwork(first.build(config.training.seed, precision), encoder),
-        images=Pixels(data.examples, encoder.spec.image_size) if encoder else data.features,
+        images=images,
         batches=partial(caption_batches, table, config.training.batch_size),
         layout=lambda batches: capacity_of(batches["targets"]),
-        loss=partial(caption_loss, config.objective, config.regularisation, config.label_smoothing),
+        loss=partial(
+            caption_loss, config.objective, _dropout(config, first), config.label_smoothing
+        ),
         validate=validate,
         save_best=save_best,
         rates=first.rates | {"encoder.": config.encoder_rate},
@@ -129,7 +149,9 @@ def _last_stage(
     if not config.self_critical_epochs:
         return []
     references, vocabulary = data.tokens[: data.training], first.description.vocabulary
-    objective = SelfCritical(references, vocabulary, config.text.max_length, config.regularisation)
+    objective = SelfCritical(
+        references, vocabulary, config.text.max_length, _dropout(config, first)
+    )
     batches = partial(objective.batches, config.training.batch_size)
     task = replace(task, batches=batches, loss=objective.loss, layout=lambda batches: None)
     rate, epochs = config.self_critical_rate, config.self_critical_epochs
@@ -138,16 +160,13 @@ def _last_stage(
 
 def _is_slow(config: FinetuneConfig) -> bool:
     """Whether epochs are compared by the default search, since the model's own takes longer."""
-    return config.memory != "none" or config.search.beam_size > SearchConfig.beam_size
+    is_guided = config.memory != "none" and bool(config.search.guidance or config.search.consensus)
+    return is_guided or config.search.beam_size > SearchConfig.beam_size
 
 
-_NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
-    "encoder_rate": "train_encoder",
-    "self_critical_rate": "self_critical_epochs",
-    "extend_vocabulary": "init",
-}
-_SAMPLES = 5
-_COLLAPSED_SHARE = 0.8
+def _dropout(config: FinetuneConfig, first: DecoderInit) -> DropoutConfig:
+    rates = config.regularisation
+    return replace(rates, feature_dropout=config.topic_dropout) if first.index else rates
 
 
 def validate_captions(

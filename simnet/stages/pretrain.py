@@ -1,7 +1,8 @@
-"""Pretraining: features, then quadruples, then two shared towers that learn to predict ψ."""
+"""Pretraining: from features and captions to a model that predicts ψ."""
 
 import math
-from dataclasses import asdict
+import time
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,10 @@ import jax
 import numpy as np
 from flax import nnx
 
-from data_tools.io.progress import warn
-from data_tools.quadruples.building import load_quadruples
+from data_tools.errors import InputError
+from data_tools.io.progress import say, warn
+from data_tools.metrics import Frequencies
+from data_tools.quadruples.building import QuadrupleConfig, load_quadruples
 from data_tools.quadruples.files import Quadruples, write_quadruples
 from data_tools.text.batching import capacity_of
 from data_tools.text.vocabulary import CaptionTable
@@ -18,11 +21,16 @@ from simnet import runtime
 from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.files import read_preset
+from simnet.config.model import HeadConfig
+from simnet.config.settings import flag, settings_of
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import PRETRAINED
 from simnet.saved.runs import RunFolder, run_once, start_run
+from simnet.similarity.index import NeighbourIndex, build_index
+from simnet.similarity.neighbours import embed
 from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import Pairs, pair_batches, predict, predict_from_cos, similarity_loss
+from simnet.similarity.validation import judge_embeddings
 from simnet.stages.decoder_init import DecoderInit, plan_decoder, plugin_code
 from simnet.stages.training_data import TrainingData, load_training_data
 from simnet.training.loop import OnEpoch, fit
@@ -30,9 +38,18 @@ from simnet.training.trainer import Metrics, Task
 
 QUADRUPLES_FILE = "quadruples.npz"
 
+_ONLY_FOR_TOWERS = (
+    "epochs",
+    "psi_metrics",
+    "psi_target",
+    *vars(QuadrupleConfig()),
+    *vars(HeadConfig()),
+)
+_MOST_VALIDATION_IMAGES = 2000
+
 
 def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
-    """Leave the best decoder in `config.out`, and return the result that run.json records."""
+    """Leave the model in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
     plugin_code(config)  # before any long work
     if read_preset(config.preset, FinetuneConfig).get("from_scratch"):
@@ -42,7 +59,7 @@ def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
         )
     data = load_training_data(config, precision)
     first = plan_decoder(config, data, SearchConfig())
-    train = partial(_train, config, data, first, precision, on_epoch)
+    train = partial(_OBJECTIVES[config.objective], config, data, first, precision, on_epoch)
     return run_once("pretrain", config, first.fingerprints, train)
 
 
@@ -51,7 +68,7 @@ def quadruples_for(config: PretrainConfig, data: TrainingData) -> Quadruples:
     return load_quadruples(names, data.features, data.tokens, data.training, config.quadruples)
 
 
-def _train(
+def _train_towers(
     config: PretrainConfig,
     data: TrainingData,
     first: DecoderInit,
@@ -77,7 +94,8 @@ def _train(
         steps = config.training.epochs * math.ceil(len(training.cos) / config.training.batch_size)
         warn(
             f"after {steps:,} steps, the network predicts ψ worse than cos alone does. "
-            "Fine-tuning works all the same, but don't expect a gain from this tower."
+            "Fine-tuning works all the same, but don't expect a gain. "
+            "--preset simnet makes better use of ψ."
         )
     return {
         "best_epoch": history.best_epoch,
@@ -86,6 +104,57 @@ def _train(
         "seconds": round(history.seconds, 1),
         "errors": {"network": history.best["val_errors"], **errors},
     }
+
+
+def _fit_embedding(
+    config: PretrainConfig,
+    data: TrainingData,
+    first: DecoderInit,
+    precision: runtime.Precision,
+    on_epoch: OnEpoch,
+    folder: RunFolder,
+) -> dict[str, Any]:
+    """It is solved in closed form, so its one epoch has no steps, and no decoder is trained."""
+    settings, defaults = settings_of(config), settings_of(PretrainConfig())
+    for name in _ONLY_FOR_TOWERS:
+        if settings[name] != defaults[name]:
+            warn(f"{flag(name)} does nothing with --objective embedding")
+    if (count := data.training) < 2:
+        raise InputError("--objective embedding needs two or more training images.")
+    began, captions = time.monotonic(), data.tokens[:count]
+    if config.target.shuffle_targets:
+        captions = [
+            captions[n] for n in np.random.default_rng(config.training.seed).permutation(count)
+        ]
+    say(f"Fitting an embedding to ψ over all pairs of {count:,} images")
+    tensors = build_index(
+        data.features[:count], captions, data.vocabulary, "learned", for_decoder=True
+    )
+
+    held_out = slice(count, count + _MOST_VALIDATION_IMAGES)
+    embeddings = {
+        "network": NeighbourIndex(tensors, data.vocabulary).embed(data.features[held_out]),
+        "cos": embed(data.features[held_out], tensors["mean"], None),
+    }
+    result: Any = judge_embeddings(embeddings, data.tokens[held_out], Frequencies.count(captions))
+    row = {
+        "epoch": 1,
+        "val_error": result["errors"]["network"]["all"],
+        "val_errors": result["errors"]["network"],
+    }
+    folder.write_metrics([row])
+    if folder.writes:
+        description = replace(first.description, topics=tensors["topics"].shape[1])
+        weights = {f"memory.{name}": array for name, array in tensors.items()}
+        used = {"objective": config.objective, "preset": config.preset}
+        description.write(config.out, PRETRAINED, weights, data.training_images, **used)
+    if on_epoch:
+        on_epoch(row)
+    facts = {"best_epoch": 1, "training_pairs": count * (count - 1) // 2}
+    return facts | result | {"seconds": round(time.monotonic() - began, 1)}
+
+
+_OBJECTIVES = {"paper": _train_towers, "embedding": _fit_embedding}
 
 
 def build_task(

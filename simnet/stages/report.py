@@ -56,6 +56,9 @@ def run(config: ReportConfig) -> None:
     examples: list[Example] = []
     for folder, kind in kinds.items():
         name, own = str(folder.relative_to(root)), recorded_data(folder, data) | data
+        if kind == PRETRAINED and read_description(folder).get("topics"):
+            warn(f"{folder} holds an embedding, which a report leaves out. Try `simnet similar`.")
+            continue
         if kind == PRETRAINED:
             towers.append(_tower(name, folder, with_settings(PretrainConfig(), own)))
             continue

@@ -15,9 +15,8 @@ import simnet as package
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
 from data_tools.io.images import load_image
-from simnet import Captioner, Decoding, InputError
+from simnet import Captioner, Decoding, InputError, demo
 from simnet.__main__ import COMMANDS, dispatch
-from simnet.config import layering
 from simnet.encoders import streaming, weights
 from simnet.encoders.catalog import ENCODERS
 from simnet.saved.models import read_weights
@@ -32,15 +31,25 @@ def model(tmp_path_factory):
         path = save_tiny(out / "tiny")
         patch.setattr(weights, "_download", lambda spec, again: path)
         patch.setattr(
-            layering, "_ON_SCENES", {"hidden_size": 24, "epochs": 2, "learning_rate": 0.02}
+            demo,
+            "_RECIPE",
+            (
+                "--hidden-size=24",
+                "--epochs=2",
+                "--batch-size=32",
+                "--learning-rate=0.02",
+                "--encoder=resnet50",
+            ),
         )
+        patch.setattr(demo, "_SCENES", 300)
+        patch.setattr(demo, "_CLUTTER", 0)
         dispatch(["demo", "--out", str(out)])
         yield out / "finetune"
 
 
 @pytest.fixture(scope="module")
-def scenes():
-    return load_dataset(DataSource()).split("test")
+def scenes(model):
+    return load_dataset(DataSource(model.parent / "scenes")).split("test")
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import sys
 from pathlib import Path
 
 import jax
@@ -11,38 +10,19 @@ import pytest
 
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
-from data_tools.metrics.scores import METRIC_BUILDERS
 from data_tools.text.batching import capacity_of
 from simnet import InputError, api, extend
 from simnet.config.files import load_plugin
 from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
-from simnet.encoders.catalog import ENCODERS
 from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
-from simnet.models.layers import CELLS, LAYERS
-from simnet.training.objectives import OBJECTIVES
 from tests.simnet.models.random_decoders import random_batch, random_decoder
-from tests.toy import TINY
+from tests.toy import TINY, forget_plugins
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 MGU = "--plugin", EXAMPLES / "minimal_gated_unit.py"
 HISTOGRAM = "--plugin", EXAMPLES / "colour_histogram.py"
-
-
-def forget_plugins():
-    """As in a new process."""
-    for registry in (CELLS, LAYERS, OBJECTIVES, ENCODERS, METRIC_BUILDERS):
-        while registry.code:
-            del registry[registry.code.popitem()[0]]
-    for name in [name for name in sys.modules if name.startswith("simnet_plugin_")]:
-        del sys.modules[name]
-
-
-@pytest.fixture(autouse=True)
-def without_plugins():
-    yield
-    forget_plugins()
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)

@@ -50,20 +50,52 @@ def test_rewards_are_cider_with_the_end_as_a_word():
     assert found == pytest.approx(expected[some])
 
 
-def test_the_projection_is_that_of_the_sum_over_all_pairs():
+def test_the_projection_is_that_of_the_sum_over_all_pairs_of_the_images_left_in():
     generator = np.random.default_rng(2)
-    features = unit_length(generator.normal(size=(40, 5)))
+    features = unit_length(generator.normal(size=(50, 5)))
     phrases = np.maximum(features @ generator.normal(size=(5, 30)), 0).astype(np.float32)
     moments = sum(
         phrases[i] @ phrases[j] * np.outer(features[i], features[j])
         for i in range(40)
         for j in range(40)
-        if i != j
     )
-    inverse = np.linalg.inv(features.T @ features + 3 * np.eye(5))
-    projection = neighbourhood.learn_projection(features, sparse.csr_array(phrases))
-    square = projection @ projection.T
-    assert square @ square == pytest.approx(inverse @ moments @ inverse, abs=1e-3)
+    inverse = np.linalg.inv(features[:40].T @ features[:40] + 1.5 * np.eye(5))
+    topics = neighbourhood.find_topics(sparse.csr_array(phrases))
+    regression = neighbourhood.Regression(features, np.zeros(5, "f4"), topics)
+    projection = regression.projection(without=np.arange(40, 50))
+    ours, expected = (
+        np.linalg.matrix_power(projection @ projection.T, 2),
+        inverse @ moments @ inverse,
+    )
+    assert ours / ours.max() == pytest.approx(expected / expected.max(), abs=1e-3)
+
+
+def test_a_training_image_never_has_itself_or_a_copy_as_a_neighbour():
+    generator = np.random.default_rng(5)
+    features = generator.normal(size=(150, 20)).astype("f4")
+    features[100:] = features[:50] + generator.normal(0, 0.02, (50, 20))
+    captions = [[list(generator.choice(WORDS, 4))] for _ in features]
+    vocabulary = Vocabulary.build([WORDS], 1)
+    index = NeighbourIndex(build_index(features, captions, vocabulary, "learned", True), vocabulary)
+    for queries in (features, features[:60]):  # its own data, and other data that overlaps it
+        weights = index.training_neighbours(queries).mean(np.eye(150))
+        is_copy = np.arange(len(queries))[:, None] % 100 == np.arange(150)[None, :] % 100
+        assert not weights[is_copy].any()
+        assert weights.sum(axis=1) == pytest.approx(1, abs=0.01)
+
+
+def test_a_training_images_own_captions_never_reach_its_input():
+    """With captions that features can't predict, any sign of them in the input is a leak."""
+    generator = np.random.default_rng(6)
+    features, kinds = generator.normal(size=(300, 400)).astype("f4"), generator.integers(0, 6, 300)
+    vocabulary, captions = Vocabulary.build([WORDS], 1), [[[WORDS[kind]]] for kind in kinds]
+    index = NeighbourIndex(build_index(features, captions, vocabulary, "learned", True), vocabulary)
+
+    def share_guessed(neighbours):
+        return np.mean(index.describe(neighbours)[:, -12:-6].argmax(axis=1) == kinds)
+
+    assert share_guessed(index.training_neighbours(features)) < 0.3
+    assert share_guessed(index.neighbours(features, 128, skip_copies=True)) > 0.8
 
 
 def test_learned_neighbours_ignore_features_that_captions_do_not_mention():
@@ -84,7 +116,9 @@ def test_learned_neighbours_ignore_features_that_captions_do_not_mention():
 def test_copies_of_a_neighbour_share_its_weight():
     first, second = np.eye(2, dtype=np.float32)
     query = unit_length((first + second)[None])[0]
-    weights = neighbourhood.kriging_weights(query, np.array([first] * 9 + [second]))
+    weights = neighbourhood.kriging_weights(
+        query, np.array([first] * 9 + [second]), neighbourhood.Kernel(2, 1.2)
+    )
     assert weights.sum() == pytest.approx(1)
     assert weights[-1] > 3 * weights[0]
 

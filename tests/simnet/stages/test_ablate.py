@@ -204,7 +204,7 @@ def recipe(name):
     """A recipe's arguments for simnet, up to --data."""
     just = [Path(sys.executable).with_name("just"), "--dry-run", name, "DATA"]
     line = subprocess.run(just, cwd=ROOT, capture_output=True, text=True, check=True).stderr
-    return shlex.split(line)[1:-1]
+    return [ROOT / word if word.endswith(".toml") else word for word in shlex.split(line)[1:-1]]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,89 @@
+"""A saved model's sense of which photographs mean the same."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Float32
+
+from data_tools.errors import InputError
+from data_tools.io.progress import warn
+from simnet import runtime
+from simnet.config.files import SHIPPED
+from simnet.encoders.loading import Encoder
+from simnet.encoders.streaming import Source, encode_each, is_one_picture
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
+from simnet.saved.features import checkpoint_for
+from simnet.saved.models import locate
+from simnet.similarity.neighbours import embed
+
+_IMAGES_AT_A_TIME = 256
+
+
+class SimilarityModel:
+    """Compares photographs by what their captions would say. They need no captions."""
+
+    def __init__(
+        self, saved: SavedDecoder, encoder_weights: Path | None, precision: runtime.Precision
+    ) -> None:
+        self._saved, self._encoder_weights, self._precision = saved, encoder_weights, precision
+        if saved.index is None:
+            warn(
+                f"{saved.folder} has no index of similar images, so they are compared by looks "
+                "alone. `pretrain --preset simnet` makes one."
+            )
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path | str = SHIPPED,
+        *,
+        encoder_weights: Path | str | None = None,
+        precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    ) -> "SimilarityModel":
+        """Open what `pretrain` or `finetune` wrote, or the shipped model."""
+        saved = SavedDecoder.read(locate(Path(folder)), PRETRAINED, CAPTIONER)
+        weights = None if encoder_weights is None else Path(encoder_weights)
+        return cls(saved, weights, runtime.start(runtime.RuntimeConfig(precision)))
+
+    def embed(self, images: Source | Sequence[Source]) -> Float32[np.ndarray, "*images width"]:
+        """A vector for one picture, or a row for each in a list. Dot products are similarities."""
+        if is_one_picture(images):
+            return self.embed([images])[0]  # type: ignore[list-item]
+        rows = []
+        for outcome in self.stream(list(images)):  # type: ignore[arg-type]
+            if isinstance(outcome, InputError):
+                raise outcome
+            rows.append(outcome)
+        return np.array(rows, np.float32)
+
+    def similarity(
+        self, first: Source | Sequence[Source], second: Source | Sequence[Source]
+    ) -> float | np.ndarray:
+        """A number for two pictures, and an array for lists. Higher means more alike."""
+        products = self.embed(first) @ self.embed(second).T
+        return products if np.ndim(products) else float(products)
+
+    def embed_features(
+        self, features: Float[np.ndarray, "images width"]
+    ) -> Float32[np.ndarray, "images _"]:
+        """As `embed`, from features that the model's encoder made earlier."""
+        features, saved = self._saved.checked_rows(features), self._saved
+        if saved.index:
+            return saved.index.embed(features).astype(np.float32)
+        return embed(features, saved.part("tower")["feature_mean"], None)
+
+    def stream(self, images: Sequence[Source]) -> Iterator[np.ndarray | InputError]:
+        """Yield each picture's vector in order, or the error that says why it has none."""
+        encoded = encode_each(self._encoder, images)
+        while group := list(islice(encoded, _IMAGES_AT_A_TIME)):
+            readable = [each for each in group if not isinstance(each, InputError)]
+            vectors = iter(self.embed_features(np.array(readable)) if readable else ())
+            yield from (each if isinstance(each, InputError) else next(vectors) for each in group)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return checkpoint_for(self._saved, self._encoder_weights).load(self._precision)
