@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import tyro
 
 from benchmarks.made_up import write_made_up
@@ -41,11 +42,16 @@ def stages(typed: dict, steps: int) -> Iterator[str]:
     corpus = load_training_data(config, "float32")
     yield "reading"
     if config.objective == "embedding":
-        from simnet.similarity.index import build_index
+        from simnet.similarity.index import NeighbourIndex, TrainingInputs, build_index
 
         training = corpus.features[: corpus.training], corpus.tokens[: corpus.training]
-        build_index(*training, corpus.vocabulary, "learned", for_decoder=True)
+        tensors = build_index(*training, corpus.vocabulary, "learned", for_decoder=True)
         yield "the embedding, and every training image's neighbours"
+        index = NeighbourIndex(tensors, corpus.vocabulary)
+        index.topics_of(neighbours := index.training_neighbours(training[0]))
+        TrainingInputs(index, neighbours)[np.arange(1024)]
+        index.expect(corpus.features[-512:], 128)
+        yield "opening the index, and using it for the decoder and for guidance"
         return
     names = [example.name for example in corpus.examples]
     inputs = names, corpus.features, corpus.tokens, corpus.training

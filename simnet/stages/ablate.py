@@ -18,9 +18,9 @@ from simnet.config.commands import EvaluateConfig
 from simnet.config.settings import Settings, settings_of
 from simnet.reports.comparison import Summary, summarise, write_plot, write_tables
 from simnet.saved.recorded import configure
-from simnet.saved.runs import read_run_file, start_run
+from simnet.saved.runs import start_run
 from simnet.stages import finetune, pretrain
-from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE, claim_folder
+from simnet.stages.ablation_folder import RUNS_FILE, claim_folder, format_version
 from simnet.stages.ablation_plan import (
     PlannedRun,
     plan_runs,
@@ -46,9 +46,7 @@ def compare(
     typed = {
         n: v for n, v in config.given.items() if n not in ("out", "json", "config", *vars(grid))
     }
-    version = (
-        read_run_file(out / RECIPE_FILE)["format_version"] if (out / RUNS_FILE).exists() else None
-    )
+    version = format_version(out)
     runs = plan_runs(grid, typed, out, version)
     arms = {str(run.arm).lower(): run.arm for run in runs}
     baseline = arms.get(" ".join((grid.baseline or str(runs[0].arm)).lower().split()))

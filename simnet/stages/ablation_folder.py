@@ -29,6 +29,12 @@ from simnet.stages.training_data import TrainingData, load_training_data
 RUNS_FILE, RECIPE_FILE = "runs.csv", "ablation.json"
 
 
+def format_version(out: Path) -> int:
+    """That of an ablation that has begun in `out`, all of whose runs keep its presets."""
+    has_begun = (out / RUNS_FILE).exists() or any(out.glob("runs/*/*/*/*.safetensors"))
+    return read_run_file(out / RECIPE_FILE)["format_version"] if has_begun else RUN_VERSION
+
+
 def claim_folder(
     runs: Sequence[PlannedRun],
     config: AblateConfig,
@@ -56,7 +62,7 @@ def claim_folder(
         settings |= {prefix + name: v for name, v in recipe_of(stage).items() if name != "seed"}
         defaults |= {prefix + name: v for name, v in recipe_of(type(stage)()).items()}
     inputs = {"scored images": fingerprint([(each.name, each.captions) for each in scored])}
-    record = {"format_version": RUN_VERSION, "command": "ablate", "inputs": inputs, "result": None}
+    record = {"format_version": version, "command": "ablate", "inputs": inputs, "result": None}
     record |= {"settings": settings, "arms": _inputs_of_arms(runs, data, precision)}
     if (out / RUNS_FILE).exists():
         record = _joined(read_run_file(out / RECIPE_FILE), record, defaults, runs, config)

@@ -40,6 +40,7 @@ _DANGLING_SHARE = 0.05
 _ONLY_FOR_MODELS = (
     *(name for name in hints_of(Decoding) if name != "seed"),
     *hints_of(FeatureConfig),
+    "images",
     "precision",
 )
 

@@ -51,13 +51,14 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("scratch")
 
 
-def test_a_captioner_of_version_1_writes_the_captions_that_it_wrote():
+@pytest.mark.parametrize("name", ["captioner-1", "captioner-2"])
+def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
     features = FeatureFile(DATA[3])
-    captioner = Captioner.load(SAMPLES / "captioner-1", precision="float32")
+    captioner = Captioner.load(SAMPLES / name, precision="float32")
     found = dict(
         zip(features.names, captioner.caption_features(features.read().values), strict=True)
     )
-    samples = read_run(SAMPLES / "captioner-1")["result"]["samples"]
+    samples = read_run(SAMPLES / name)["result"]["samples"]
     assert len({sample["caption"] for sample in samples}) > 3
     assert all(found[sample["image"]][0].text == sample["caption"] for sample in samples)
 
@@ -77,6 +78,32 @@ def test_an_ablation_of_version_1_keeps_its_rows(simnet, tmp_path):
     assert simnet("ablate", *DATA, *RECIPE, *grid, "--out", out)[0] == 0
     assert not (out / "runs").exists()
     assert (out / "table.md").read_text() == (SAMPLES / "ablation-1/table.md").read_text()
+
+
+def test_an_ablation_of_version_1_refuses_new_word_vectors_where_its_runs_are_left(
+    refusal, tmp_path
+):
+    out = shutil.copytree(SAMPLES / "ablation-1", tmp_path / "out")
+    shutil.copytree(SAMPLES / "captioner-1", out / "runs/ST_scratch/seed-0/finetune")
+    (tmp_path / "vectors.txt").write_text("fox" + " 1" * 8)
+    grid = "--layers", "ST", "--seeds", 3, "--pretraining", "off", "--epochs", 4, "--out", out
+    message = refusal("ablate", *DATA, *RECIPE, *grid, "--word-vectors", tmp_path / "vectors.txt")
+    assert "the word vectors: fingerprint none there" in message
+
+
+def test_an_ablation_and_an_embedding_of_version_2_are_reused(simnet, tmp_path):
+    for name, command, message in [
+        ("ablation-2", "ablate", "nothing to do"),
+        ("embedding-2", "pretrain", "finished already"),
+    ]:
+        out = shutil.copytree(SAMPLES / name, tmp_path / name)
+        status, _, messages = simnet(
+            command, "--config", SAMPLES / name / "config.toml", "--out", out
+        )
+        assert (status, message in messages) == (0, True)
+    assert (tmp_path / "ablation-2/table.md").read_text() == (
+        SAMPLES / "ablation-2/table.md"
+    ).read_text()
 
 
 def test_a_pretrained_tower_and_quadruples_of_version_1_open():
