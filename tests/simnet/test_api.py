@@ -23,6 +23,7 @@ def has_its_declared_keys(result, kind):
     return kind.__required_keys__ <= result.keys() <= kind.__annotations__.keys()
 
 
+@pytest.mark.slow
 def test_a_runs_config_repeats_it_from_python_byte_for_byte(pretrained, finetuned, tmp_path):
     stages = [
         (api.pretrain, pretrained, api.PretrainResult),
@@ -45,6 +46,7 @@ def test_the_api_returns_what_the_command_prints(finetuned, simnet_json):
     assert has_its_declared_keys(result, api.EvaluateResult)
 
 
+@pytest.mark.slow
 def test_a_callback_can_stop_a_run_that_later_goes_on(finetuned, tmp_path):
     flags, rows = {"config": finetuned / "config.toml", "out": tmp_path}, []
     with pytest.raises(ZeroDivisionError):
@@ -112,7 +114,11 @@ def test_a_mistake_in_a_config_file_is_named(text, message, refusal, tmp_path):
 def test_the_published_configs_describe_runs(path, tmp_path):
     config = configure(AblateConfig, {"config": path, "data": tmp_path})
     seeds = tomllib.loads(path.read_text(encoding="utf-8"))["ablate"]["seeds"]
-    typed = {name: value for name, value in config.given.items() if name not in vars(config.grid)}
+    typed = {
+        name: value
+        for name, value in config.given.items()
+        if name not in ("config", *vars(config.grid))
+    }
     assert {run.seed for run in plan_runs(config.grid, typed, tmp_path)} == set(range(seeds))
 
 

@@ -60,6 +60,7 @@ def photos(scenes, tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_pictures_get_the_captions_that_their_features_get(model, scenes, simnet_json):
     from_features = simnet_json("evaluate", "--model", model, "--per-image")["per_image"]
     from_pictures = simnet_json("caption", "--model", model, *(scene.path for scene in scenes))
@@ -68,6 +69,7 @@ def test_pictures_get_the_captions_that_their_features_get(model, scenes, simnet
     assert len({row["caption"] for row in from_pictures}) > 1
 
 
+@pytest.mark.slow
 def test_a_damaged_picture_is_named_and_the_others_are_done(model, photos, simnet):
     (photos / "a-cut.png").write_bytes((photos / "b.png").read_bytes()[:200])
     status, output, messages = simnet("caption", "--model", model, ".", "--json")
@@ -76,6 +78,7 @@ def test_a_damaged_picture_is_named_and_the_others_are_done(model, photos, simne
     assert [row["image"] for row in json.loads(output)] == ["=1+1.png", "b.png"]
 
 
+@pytest.mark.slow
 def test_every_format_holds_the_same_captions(model, photos, simnet):
     text, table, coco = (
         simnet("caption", "--model", model, ".", "--format", name)[1]
@@ -89,6 +92,7 @@ def test_every_format_holds_the_same_captions(model, photos, simnet):
     assert rows == [("'=1+1.png", captions[0]), ("b.png", captions[1])]
 
 
+@pytest.mark.slow
 def test_n_best_lists_and_ensembles(model, photos, simnet_json):
     flags = "b.png", "--n-best", 4, "--length-penalty", 0, "--word-bonus", 0
     (alone,) = simnet_json("caption", "--model", model, *flags)
@@ -100,6 +104,7 @@ def test_n_best_lists_and_ensembles(model, photos, simnet_json):
     assert totals == sorted(totals, reverse=True)
 
 
+@pytest.mark.slow
 def test_the_api_takes_paths_pictures_and_arrays(model, scenes):
     captioner, path = Captioner.load(model), scenes[0].path
     with Image.open(path) as picture:
@@ -113,6 +118,7 @@ def test_the_api_takes_paths_pictures_and_arrays(model, scenes):
         captioner.caption(["nowhere.png"])
 
 
+@pytest.mark.slow
 def test_the_first_caption_comes_before_most_pictures_are_read(model, scenes, monkeypatch):
     read = []
     monkeypatch.setattr(streaming, "load_image", lambda *how: read.append(how) or load_image(*how))
@@ -120,6 +126,7 @@ def test_the_first_caption_comes_before_most_pictures_are_read(model, scenes, mo
     assert 0 < len(read) <= 24
 
 
+@pytest.mark.slow
 def test_other_encoder_weights_are_refused(model, photos, refusal):
     other = save_tiny(photos / "other.safetensors", seed=1)
     message = refusal("caption", "--model", model, "b.png", "--encoder-weights", other)

@@ -73,6 +73,7 @@ def test_plain_layers_give_the_same_logits_stepwise_and_teacher_forced(condition
     np.testing.assert_allclose(*both(decoder, targets), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_objective_and_a_metric_are_used_and_recorded(toy, simnet_json, refusal, tmp_path):
     focal = tmp_path / "focal.py"
     focal.write_text((EXAMPLES / "focal_loss.py").read_text())

@@ -230,6 +230,7 @@ def test_a_phrase_gets_its_bonus_once_when_it_is_whole():
         assert {tuple(VOCABULARY.decode(each)) for each in found} == set(best)
 
 
+@pytest.mark.slow
 def test_a_guided_search_never_loops_and_keeps_a_caption_that_has_ended():
     def step(context, state, last):  # x and y are likely at every step, and END never is
         return state, jax.numpy.tile(np.float32([-9, 0, 0, 5, 4, -20]), (len(last), 1))

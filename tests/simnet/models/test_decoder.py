@@ -86,6 +86,7 @@ def test_values_and_gradients_equal_the_plain_form(config):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.slow
 def test_shrinking_bands_and_the_accelerators_one_band_equal_the_plain_form(backend, monkeypatch):
     monkeypatch.setattr(recurrence.jax, "default_backend", lambda: backend)
     inputs = random_decoder(Model()), *random_batch(101)
@@ -180,6 +181,7 @@ def test_the_similarity_network_equals_its_formula(reading):
     )
 
 
+@pytest.mark.slow
 def test_bfloat16_products_keep_float32_gradients_close_to_the_exact_ones():
     batch = random_batch(13)
     exact = loss_and_gradients(random_decoder(Model("2ST")), *batch)
@@ -189,6 +191,7 @@ def test_bfloat16_products_keep_float32_gradients_close_to_the_exact_ones():
     assert_close(rough, exact, tolerance=0.05)
 
 
+@pytest.mark.slow
 def test_dropout_follows_each_rows_seed_wherever_the_row_is():
     tower, (features, targets) = random_decoder(Model("2ST+MO")), random_batch(13)
     rates, seeds = DropoutConfig(0.3, 0.3, 0.3), np.arange(13, dtype=np.uint32)

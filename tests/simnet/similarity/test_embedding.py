@@ -61,6 +61,7 @@ def test_the_embedding_predicts_psi_and_its_shuffled_control_does_not(embedding,
     assert "five nearest" in output
 
 
+@pytest.mark.slow
 def test_finetune_takes_the_preset_and_the_index_from_pretraining(
     embedding, captioner, toy, tmp_path
 ):

@@ -27,8 +27,8 @@ UNTRAINED = (
 
 
 @pytest.fixture(scope="module")
-def advised(toy, tmp_path_factory):
-    out = tmp_path_factory.mktemp("advised")
+def guided(toy, tmp_path_factory):
+    out = tmp_path_factory.mktemp("guided")
     dispatch([str(word) for word in ("finetune", *toy, *UNTRAINED, "--out", out)])
     return out
 
@@ -40,14 +40,16 @@ def share_right(model, toy, **decoding):
     return np.mean([words in best.text for words, (best,) in zip(wanted, written, strict=True)])
 
 
-def test_the_models_two_files_caption_new_images_as_it_was_tuned(advised, toy, tmp_path):
-    for file in advised.glob("model.*"):
+@pytest.mark.slow
+def test_the_models_two_files_caption_new_images_as_it_was_tuned(guided, toy, tmp_path):
+    for file in guided.glob("model.*"):
         shutil.copy(file, tmp_path)
     assert share_right(tmp_path, toy) == 1
     assert share_right(tmp_path, toy, guidance=0, consensus=0) < 0.2
 
 
-def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_path):
+@pytest.mark.slow
+def test_held_out_captions_change_no_prediction(guided, toy, simnet_json, tmp_path):
     header, *rows = toy[1].read_text().splitlines()
     changed = [row if ",train," in row else row.rpartition(",")[0] + ",the fox fox" for row in rows]
     (tmp_path / "captions.csv").write_text("\n".join([header, *changed]))
@@ -60,11 +62,11 @@ def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_p
         "--out",
         tmp_path / "out",
     )
-    np.testing.assert_equal(read_weights(tmp_path / "out"), read_weights(advised))
+    np.testing.assert_equal(read_weights(tmp_path / "out"), read_weights(guided))
     for split in ("val", "test"):
         flags = "--split", split, "--per-image"
         both = (
-            simnet_json("evaluate", "--model", each, *flags) for each in (advised, tmp_path / "out")
+            simnet_json("evaluate", "--model", each, *flags) for each in (guided, tmp_path / "out")
         )
         before, after = ([row["caption"] for row in each["per_image"]] for each in both)
         assert before == after
@@ -72,16 +74,17 @@ def test_held_out_captions_change_no_prediction(advised, toy, simnet_json, tmp_p
 
 @pytest.mark.slow
 def test_pretraining_first_gives_the_same_model_and_says_so(
-    advised, toy, simnet, monkeypatch, tmp_path
+    guided, toy, simnet, monkeypatch, tmp_path
 ):
     monkeypatch.chdir(tmp_path)
     status, _, messages = simnet("pretrain", *toy, *TINY, "--preset", "similarity")
     assert status == 0
     assert "only with --init checkpoints/pretrain" in messages
     assert simnet("finetune", *toy, *UNTRAINED, "--out", "after")[0] == 0
-    np.testing.assert_equal(read_weights(tmp_path / "after"), read_weights(advised))
+    np.testing.assert_equal(read_weights(tmp_path / "after"), read_weights(guided))
 
 
+@pytest.mark.slow
 def test_a_distilled_memory_holds_no_image_and_no_caption(toy, simnet_json, tmp_path):
     result = simnet_json("finetune", *toy, *UNTRAINED, "--memory", "distilled", "--out", tmp_path)
     assert not any(

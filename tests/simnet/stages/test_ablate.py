@@ -58,6 +58,7 @@ def rows_only(ablation, tmp_path):
     return shutil.copytree(ablation, tmp_path / "copy", ignore=shutil.ignore_patterns("runs"))
 
 
+@pytest.mark.slow
 def test_the_table_has_each_arms_own_scores(ablation, simnet_json):
     with (ablation / "table.csv").open() as file:
         table = {row["start"]: row for row in csv.DictReader(file)}
@@ -80,6 +81,7 @@ def test_the_table_has_each_arms_own_scores(ablation, simnet_json):
     assert (control["settings"]["shuffle_targets"], control["settings"]["seed"]) == (True, 1)
 
 
+@pytest.mark.slow
 def test_rows_in_the_table_are_not_run_again(rows_only, data, simnet_json):
     (rows_only / "plot.png").unlink()
     found = simnet_json("ablate", *data, *GRID, "--baseline", "st pretrained", "--out", rows_only)
@@ -88,11 +90,13 @@ def test_rows_in_the_table_are_not_run_again(rows_only, data, simnet_json):
     assert Image.open(rows_only / "plot.png").width > 500
 
 
+@pytest.mark.slow
 def test_another_recipe_is_refused(rows_only, data, refusal):
     message = refusal("ablate", *data, *GRID, "--dropout", 0.2, "--out", rows_only)
     assert "--dropout: 0.1 there, 0.2 now" in message
 
 
+@pytest.mark.slow
 def test_other_word_vectors_are_refused_whether_given_or_varied(rows_only, data, refusal, simnet):
     vectors = rows_only / "vectors.txt"
     vectors.write_text("fox" + " 0.5" * 32)
@@ -135,6 +139,7 @@ def test_models_of_words_and_of_characters_are_scored_in_one_unit(toy, simnet_js
     )
 
 
+@pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others(rows_only, data, simnet, monkeypatch):
     def run(config, on_epoch, real=finetune.run):
         return real(config) if config.training.seed != 2 else 1 / 0

@@ -36,6 +36,7 @@ def test_pretraining_beats_the_mean_and_moves_every_weight_of_the_tower(pretrain
         assert file["psi"].shape == (len(file["pairs"]), 7)
 
 
+@pytest.mark.slow
 def test_a_tower_that_loses_to_cos_gets_a_warning(toy, simnet, tmp_path):
     flags = *PRETRAINING, "--epochs", 1, "--learning-rate", 0, "--out", tmp_path
     status, _, messages = simnet("pretrain", *toy, *flags)
@@ -201,6 +202,7 @@ def test_other_scripts_train_decode_and_score(tokens, wording, colours, animals,
 
 
 @pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.slow
 def test_word_vectors_are_frozen_or_tuned(frozen, toy, simnet, tmp_path):
     (tmp_path / "glove.txt").write_text("fox 0.1 0.2\ngrass -0.01 0.8\nzebra 1 1\n")
     flags = (

@@ -24,6 +24,7 @@ VOCABULARY = Vocabulary((*SPECIAL_WORDS, "x", "y"))
 REFERENCES = [[["x", "y"]], [["y"]], [["y", "y", "y"]]]
 
 
+@pytest.mark.slow
 def test_the_mean_gradient_is_that_of_the_expected_reward():
     config = ModelConfig("ST", 4, conditioning="pre-inject+merge")
     tower, image = random_decoder(config, words=len(VOCABULARY)), random_batch(1)[0]

@@ -96,6 +96,7 @@ def vqa(capsys):
     return vqa
 
 
+@pytest.mark.slow
 def test_attention_learns_the_boards_and_unseen_answers_count_as_wrong(vqa, model, tmp_path):
     result = vqa("evaluate", "--model", model, "--json", "--save-results", tmp_path / "r.json").json
     assert (result["accuracy"], result["questions"], result["images"]) == (0.8, 100, 20)
@@ -119,6 +120,7 @@ def test_the_baselines_can_only_guess(vqa, boards, tmp_path, flags):
     assert "no hops to draw" in vqa(*asking, "--picture", tmp_path / "a.png").err
 
 
+@pytest.mark.slow
 def test_ask_answers_and_its_attention_follows_the_things(vqa, model, tmp_path):
     board([3, 0, 1, 2], [0, 1, 2, 3]).save(tmp_path / "board.png")
     asking = ("ask", tmp_path / "board.png", "What colour is the odd hat?", "--model", model)
@@ -133,6 +135,7 @@ def test_ask_answers_and_its_attention_follows_the_things(vqa, model, tmp_path):
     assert round(picture.width / picture.height) == 3
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_alone_and_another_is_refused(vqa, boards, model):
     before = (model / "model.safetensors").stat().st_mtime_ns
     training = ("train", "--data", boards, "--out", model, *SMALL)
@@ -141,6 +144,7 @@ def test_a_finished_run_is_left_alone_and_another_is_refused(vqa, boards, model)
     assert (model / "model.safetensors").stat().st_mtime_ns == before
 
 
+@pytest.mark.slow
 def test_vqa_is_scored_by_consensus_and_its_test_split_is_only_answered(vqa, model, tmp_path):
     for number, split in enumerate(["val2014", "test2015"]):
         board(range(4), range(4)).save(tmp_path / f"COCO_{split}_{number:012d}.png")
@@ -159,6 +163,7 @@ def test_vqa_is_scored_by_consensus_and_its_test_split_is_only_answered(vqa, mod
     assert json.loads((tmp_path / "r.json").read_text()) == [{"question_id": 70, "answer": "green"}]
 
 
+@pytest.mark.slow
 def test_wups_is_reported_at_both_thresholds(vqa, model, monkeypatch):
     def wups(answer, truth, threshold):
         return 1 if answer == truth else 0.05 if threshold else 0.5
@@ -201,6 +206,7 @@ def test_a_model_that_cannot_be_used_is_explained(vqa, tmp_path, change, message
     assert message in reply.err
 
 
+@pytest.mark.slow
 def test_mistakes_end_with_a_message(vqa, boards, model):
     image = boards / "image0.png"
     for arguments, message in {
