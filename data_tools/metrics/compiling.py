@@ -12,9 +12,9 @@ from data_tools.io.storage import cache_dir
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: Any) -> Function:
     """As `numba.njit(cache=True, nogil=True)`, which fails where no usual folder is writable."""
-    dispatcher: Any = numba.njit(nogil=True)(function)
+    dispatcher: Any = numba.njit(nogil=True, **options)(function)
     config: Any = numba.config
     chosen = config.CACHE_DIR
     for folder in (lambda: chosen, lambda: str(cache_dir() / "numba")):

@@ -12,8 +12,10 @@ from simnet import InputError, api
 from simnet.cli import parse
 from simnet.config.ablation import AblateConfig
 from simnet.config.commands import FinetuneConfig
+from simnet.encoders.catalog import ENCODERS
 from simnet.saved.recorded import configure
 from simnet.stages.ablation_plan import plan_runs
+from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 from tests.toy import TINY
 
 ROOT = Path(__file__).parents[2]
@@ -125,6 +127,10 @@ def test_the_published_configs_describe_runs(path, tmp_path):
 @pytest.mark.slow
 def test_the_notebook_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ENCODERS, "resnet50", tiny_spec())
+    monkeypatch.setattr(
+        "simnet.encoders.weights._download", lambda *_: save_tiny(tmp_path / "tiny")
+    )
     names = runpy.run_path(str(ROOT / "docs/examples/notebook.py"))
     assert len(names["curve"]) == 4
-    assert names["scores"]["CIDEr"] > 2
+    assert names["scores"]["CIDEr"] > 1

@@ -6,9 +6,9 @@ Meteor looks for it with a beam search, and since the beam doesn't always find t
 scores can be had only by searching in the same order and settling ties in the same way.
 """
 
+from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from jaxtyping import Bool, Float64, Int32, Int64
 from numpy import ndarray
@@ -232,7 +232,7 @@ def _search(candidate_length: int, reference_length: int, work: _Workspace) -> t
     return best, costs[best] % -_PER_WORD // _PER_CHUNK
 
 
-@numba.njit(cache=True, inline="always")
+@partial(compiled, inline="always")
 def _offer(
     costs: Int64[ndarray, " beam"],
     steps: Int64[ndarray, "longest beam 2"],
