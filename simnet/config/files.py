@@ -43,8 +43,10 @@ def read_config(path: Path, kind: Any) -> Settings:
     path = path.expanduser()
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of 1 MiB for a config file.")
+    if not (text := read_text(path, remedy="Save it as UTF-8.")).strip():
+        raise InputError(f"{path} is empty. Write settings into it, or leave --config out.")
     try:
-        document = tomllib.loads(read_text(path, remedy="Save it as UTF-8."))
+        document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Write lines such as hidden_size = 64 or cell = "

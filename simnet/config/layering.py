@@ -38,12 +38,13 @@ def layer(
     """`inherit` gives what --init passes on. `version` is that of a run that is already there."""
     config, settings = kind(), dict(given)
     if isinstance(config, RunConfig) and config.TAKES_PRESET:
-        preset = read_preset(given.get("preset", config.preset), kind, version)
+        preset = read_preset(name := given.get("preset", config.preset), kind, version)
         if given.get("features") or not given.get("data"):
             preset.pop("encoder", None)  # it didn't make those features, and the scenes have theirs
         inherited = inherit(preset | given)
         if not (inherited | given).get("data"):
-            preset = _ON_SCENES | preset if "preset" in given else preset | _ON_SCENES
+            # The default preset's sizes are only defaults, where another's were asked for.
+            preset = preset | _ON_SCENES if name == config.preset else _ON_SCENES | preset
         settings = preset | inherited | given
         settings |= {"init": inherited["init"]} if inherited else {}  # where it was found
     return replace(with_settings(config, settings), given=given)

@@ -42,6 +42,8 @@ def features_for(
                 f"{config.features}. Leave --features out."
             )
         saved.check_features(EncoderRecord(file.encoder, file.weights, file.width), config.features)
+        if config.encoder_weights and own.name and config.encoder_weights.expanduser().exists():
+            checkpoint_for(saved, config.encoder_weights)  # refuses weights that aren't the model's
         features = file.read([example.name for example in examples])
         return replace(
             features,

@@ -50,7 +50,7 @@ def recorded_data(folder: Path, given: Mapping[str, Any]) -> Settings:
     if data and not (own and data.expanduser().resolve() == own.resolve()):
         # It may be a copy, in which another seed would put training images among the test ones.
         found = {name: found[name] for name in ("encoder_weights", "split_seed") if name in found}
-    if given.get("images") or given.get("encoder_weights") or given.get("train_encoder"):
+    if given.get("images") or given.get("train_encoder"):
         found.pop("features", None)
     return found
 
@@ -75,7 +75,7 @@ def training_images(saved: SavedDecoder) -> Keys | None:
         if data_fingerprint(examples, tokens) == recorded:
             return keys_to_record(dataset.split("train"))
     warn(
-        f"{saved.folder} doesn't record its training images, and its data is gone or has changed. "
+        f"{saved.folder} doesn't record its training images, and they can't be found again. "
         "Make sure that it wasn't trained on the images that are scored here."
     )
     return None
@@ -121,4 +121,7 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
     found["encoder"] = description.encoder.name if description.encoder.name in ENCODERS else None
     if recorded := recorded_settings(init):
         found["freeze_embedding"] = bool(recorded.get("freeze_embedding"))
+    is_untrained = description.topics and document["kind"] == PRETRAINED
+    if is_untrained and isinstance(vectors := recorded.get("word_vectors"), str):
+        found["word_vectors"] = Path(vectors)  # no decoder holds them yet
     return found | {"init": init, "from_scratch": False}

@@ -11,7 +11,7 @@ import pytest
 from simnet import InputError, api
 from simnet.cli import parse
 from simnet.config.ablation import AblateConfig
-from simnet.config.commands import FinetuneConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.encoders.catalog import ENCODERS
 from simnet.saved.recorded import configure
 from simnet.stages.ablation_plan import plan_runs
@@ -87,6 +87,10 @@ def test_flags_beat_the_file_which_beats_init_and_the_preset(pretrained, tmp_pat
     assert configure(FinetuneConfig, {"config": path, "from_scratch": True}).init is None
 
 
+def test_naming_the_default_preset_changes_nothing():
+    assert configure(PretrainConfig, {"preset": "paper"}) == configure(PretrainConfig, {})
+
+
 def test_flags_are_judged_together_with_the_file(tmp_path):
     (tmp_path / "a.toml").write_text("self_critical_epochs = 2\nfrom_scratch = true")
     flags = ["--config", str(tmp_path / "a.toml"), "--epochs", "0"]
@@ -100,6 +104,7 @@ def test_flags_are_judged_together_with_the_file(tmp_path):
         ("epochs = 1\ncell = gru", "line 2"),
         ("dropout = '0.5'", "dropout must be a number"),
         ("[model]\nhidden_size = 3", "no setting called 'model'"),
+        ("\n", "is empty"),
         ("config = 'a.toml'", "can't name another"),
     ],
 )

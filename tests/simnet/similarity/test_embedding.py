@@ -14,6 +14,7 @@ from data_tools.datasets.scenes import write_scenes
 from data_tools.features.files import FeatureFile
 from data_tools.text.batching import capacity_of
 from simnet import Captioner, Decoding, InputError, SimilarityModel, api
+from simnet.config.commands import FinetuneConfig
 from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
 from simnet.models.decoder import LayeredDecoder
@@ -22,6 +23,7 @@ from simnet.models.kernels.packing import pack
 from simnet.models.weights import weights_of, with_weights
 from simnet.saved.decoders import SavedDecoder
 from simnet.saved.models import read_weights
+from simnet.saved.recorded import configure
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import FEATURES, WORDS, random_batch, randomised
 from tests.toy import ANIMALS, COLOURS, write_toy
@@ -81,6 +83,13 @@ def test_held_out_captions_change_nothing_in_the_index(embedding, toy, tmp_path)
         config=embedding / "config.toml", data=tmp_path / "captions.csv", out=tmp_path / "out"
     )
     np.testing.assert_equal(read_weights(tmp_path / "out"), read_weights(embedding))
+
+
+def test_word_vectors_pass_on_to_the_decoder_that_finetune_builds(embedding, tmp_path):
+    (vectors := tmp_path / "glove.txt").write_text("fox 0.1 0.2")
+    api.pretrain(config=embedding / "config.toml", word_vectors=vectors, out=tmp_path)
+    config = configure(FinetuneConfig, {"init": tmp_path})
+    assert (config.words.word_vectors, config.model.embedding_size) == (vectors, 2)
 
 
 def test_another_memory_is_refused(embedding, tmp_path):
