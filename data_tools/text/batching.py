@@ -36,7 +36,7 @@ def make_batches(
 
 
 def take(rows: np.ndarray, order: Int[np.ndarray, "steps batch"]) -> np.ndarray:
-    """The order rows. An empty place holds -1 throughout."""
+    """The rows in that order. An empty place holds -1 throughout."""
     taken = rows[order]
     taken[order == NO_ITEM] = NO_ITEM
     return taken

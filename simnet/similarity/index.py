@@ -115,7 +115,8 @@ class NeighbourIndex:
         """
         tensors, look = self._tensors, self._embed(features)
         if "keys" in tensors:
-            topics = self.neighbours(features, _DECODER_NEIGHBOURS).mean(self._topics)
+            neighbours = find_neighbours(look, tensors["keys"], _DECODER_NEIGHBOURS, self._kernel)
+            topics = self.topics_of(neighbours)
         else:
             basis = np.linalg.qr(np.vstack([tensors["to_phrases"], tensors["bias"]]).T).R
             topics = (

@@ -127,10 +127,12 @@ def find_neighbours(
         cosines = queries[some] @ keys.T
         cosines[cosines > nearest_allowed] = -np.inf
         found.images[some] = np.sort(np.argpartition(-cosines, shape[1] - 1)[:, : shape[1]])
-        for query, row in zip(some, cosines, strict=True) if kernel else ():
+        if kernel is None:
+            continue
+        for query, row in zip(some, cosines, strict=True):
             allowed = row[own := found.images[query]] > -np.inf  # a small set may run out
             found.weights[query] = 0
-            if kernel and allowed.any():
+            if allowed.any():
                 weights = kriging_weights(queries[query], keys[own[allowed]], kernel)
                 found.weights[query, allowed] = weights
     return found
