@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,10 +39,34 @@ _TURN_BY_ORIENTATION = {
 }
 
 
+@dataclass(frozen=True)
+class Framing:
+    """How a picture of any shape becomes a square."""
+
+    shorter_side: int | None = None
+    """Scale the picture to this, and cut the square from its centre. None: squash all of it."""
+    resample: Image.Resampling = Image.Resampling.BICUBIC
+
+    def box(self, width: int, height: int, size: int) -> tuple[float, float, float, float]:
+        """The part of a picture that is used: left, top, right and bottom."""
+        if self.shorter_side is None:
+            return 0, 0, width, height
+        edges = []
+        for side in (width, height):
+            scaled = self.shorter_side * side // min(width, height)
+            start = (scaled - size) // 2
+            edges.append((start * side / scaled, (start + size) * side / scaled))
+        (left, right), (top, bottom) = edges
+        return left, top, right, bottom
+
+
+SQUASH = Framing()
+
+
 def load_image(
-    source: Path | str | Image.Image | np.ndarray, size: int
+    source: Path | str | Image.Image | np.ndarray, size: int, framing: Framing = SQUASH
 ) -> UInt8[np.ndarray, "size size 3"]:
-    """The picture upright and on white, squashed to a square without cropping.
+    """The picture upright, on white, and square.
 
     An array is height x width, with 1, 3 or 4 channels last or with none. It holds whole numbers
     from 0 to 255, or floats from 0 to 1.
@@ -50,13 +75,13 @@ def load_image(
         image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
         with _naming_damage("The image"):
             _check_size(image, "The image")
-            return _square(image, size, "The image")
+            return _square(image, size, framing, "The image")
     with _naming_damage(str(source)), Path(source).open("rb") as file, _open(file) as image:
         _check_size(image, str(source))
         # A JPEG can be decoded at a half, a quarter or an eighth of its size. The margin keeps
         # the result close to that of a full decode, and equal to it for COCO and Flickr.
         image.draft(None, (3 * size, 3 * size))
-        return _square(image, size, str(source))
+        return _square(image, size, framing, str(source))
 
 
 def load_thumbnail(path: Path, size: int) -> Image.Image:
@@ -142,7 +167,9 @@ def _check_size(image: Image.Image, name: str) -> None:
         raise InputError(f"{name} has no pixels.")
 
 
-def _square(image: Image.Image, size: int, name: str) -> UInt8[np.ndarray, "size size 3"]:
+def _square(
+    image: Image.Image, size: int, framing: Framing, name: str
+) -> UInt8[np.ndarray, "size size 3"]:
     image = _upright(image)
     if image.mode.startswith("I"):
         image = _from_deep_grey(image)
@@ -150,7 +177,8 @@ def _square(image: Image.Image, size: int, name: str) -> UInt8[np.ndarray, "size
         image = _from_array(np.asarray(image), name)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+    box = framing.box(*image.size, size)
+    return np.array(image.convert("RGB").resize((size, size), framing.resample, box))
 
 
 def _upright(image: Image.Image) -> Image.Image:
