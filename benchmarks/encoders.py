@@ -25,7 +25,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measures import apart, matrix_rate, peak_gigabytes
-from benchmarks.pytorch_encoders import random_network
+from benchmarks.pytorch_encoders import NETWORKS, random_network
 from data_tools.io.images import load_image
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
 from simnet.encoders.loading import Encoder
@@ -39,7 +39,7 @@ Rows = Float32[np.ndarray, "images width"]
 
 @dataclass(frozen=True)
 class Config:
-    encoders: tuple[str, ...] = tuple(ENCODERS)
+    encoders: tuple[str, ...] = tuple(NETWORKS)
     precision: Precision = "float32"
     images: int | None = None
     """In each turn. None: 8 on a CPU, and 1,024 on a GPU."""
@@ -124,7 +124,9 @@ def compare(name: str, paths: Sequence[Path], config: Config, device: str) -> No
     prepare(peer, config.precision, device)
 
     def ours(paths: Sequence[Path] = paths) -> Rows:
-        return np.stack(list(encode_each(encoder, paths, batch_size=encoder.batch_size)))
+        return np.stack(
+            [row.vectors for row in encode_each(encoder, paths, batch_size=encoder.batch_size)]
+        )
 
     # PyTorch gets the better of two batch sizes.
     sizes = (2, 8) if device == "cpu" else (64, 256)

@@ -12,7 +12,7 @@ from data_tools.text.vocabulary import END, NO_WORD, START, UNKNOWN
 
 
 class Tower(nn.Module):
-    """RecurrentLayer recurrent layers, with the image as the first input."""
+    """Stacked recurrent layers, with the image as the first input."""
 
     def __init__(self, features, vocabulary, width, depth, dropout=0.5, cell=nn.LSTM):
         super().__init__()
@@ -59,6 +59,16 @@ class Tower(nn.Module):
         logits = self.words(self.dropout(self(features, targets))).flatten(0, 1).float()
         return functional.cross_entropy(logits, targets.flatten(), ignore_index=NO_WORD)
 
+    def start(self, features):
+        return None, self.recurrent(self.project(features))[1]
+
+    def step(self, context, state, words):
+        top, state = self.recurrent(self.embedding(words[None]), state)
+        return state, self.words(top[0])
+
+    def reorder(self, state, rows):
+        return tuple(part[:, rows] for part in state)
+
 
 class SimilarityNetwork(nn.Module):
     """With the default reading of a tower: the mean of its top layer."""
@@ -73,7 +83,7 @@ class SimilarityNetwork(nn.Module):
 
     def read(self, features, targets):
         real = (targets != NO_WORD).float()
-        return (self.decoder(features, targets) * (real / real.sum(0))[:, :, None]).sum(0)
+        return (self.tower(features, targets) * (real / real.sum(0))[:, :, None]).sum(0)
 
     def loss(self, features, targets, other_features, other_targets, cos, psi):
         readings = self.read(features, targets), self.read(other_features, other_targets)
@@ -81,17 +91,17 @@ class SimilarityNetwork(nn.Module):
 
 
 @torch.inference_mode()
-def beam_search(tower, features, beam_size, max_length):
+def beam_search(tower, features, beam_size, max_length, *regions):
     """Each image's best words. It begins with one beam, and ends when all beams have."""
     images, device = len(features), features.device
     image = torch.arange(images, device=device)[:, None]
-    _, state = tower.recurrent(tower.project(features))
+    context, state = tower.start(features, *regions)
     last = torch.full((images, 1), START, device=device)
     scores = torch.zeros(images, 1, device=device)
     words = last.new_zeros(images, 1, 0)
     for position in range(max_length):
-        top, state = tower.recurrent(tower.embedding(last.view(1, -1)), state)
-        gains = tower.words(top[0]).float().log_softmax(1)
+        state, logits = tower.step(context, state, last.view(-1))
+        gains = logits.float().log_softmax(1)
         gains[:, [START, UNKNOWN] if position else [START, UNKNOWN, END]] = -torch.inf
         gains, choices = (each.view(images, -1, beam_size) for each in gains.topk(beam_size))
         ended = (last == END)[:, :, None]
@@ -104,6 +114,6 @@ def beam_search(tower, features, beam_size, max_length):
         words = torch.cat([words[image, parents], last[:, :, None]], dim=2)
         if (last == END).all():
             break
-        state = tuple(part[:, rows] for part in state)
+        state = tower.reorder(state, rows)
     best = (scores - 1e4 * (last != END)).argmax(1)
     return words[image[:, 0], best].tolist()

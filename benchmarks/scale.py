@@ -2,6 +2,7 @@
 
 python -m benchmarks.scale                                  made-up data, up to COCO's size
 python -m benchmarks.scale --data FLICKR8K --features F.npz  up to a million quadruples
+python -m benchmarks.scale --layers 3TF                     made-up regions, and fine-tuning
 """
 
 import os
@@ -18,7 +19,7 @@ from benchmarks.made_up import write_made_up
 from benchmarks.measures import apart, peak_gigabytes
 from data_tools.quadruples.building import load_quadruples
 from simnet.cli import print_table
-from simnet.config.commands import PretrainConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.saved.recorded import configure
 from simnet.stages.training_data import load_training_data
 
@@ -33,6 +34,8 @@ class Flags:
     """Of pretraining, on the made-up data."""
     hidden_size: int = 512
     objective: str = "paper"
+    layers: str | None = None
+    """Fine-tune this layout on 49 x 768 regions for each image, in place of pretraining."""
     parts: tuple[int, ...] = (10, 1)
     """Sizes of the made-up data, as a tenth of COCO's and the whole."""
 
@@ -69,9 +72,25 @@ def stages(typed: dict, steps: int) -> Iterator[str]:
         yield f"{next(int(s.step) for s in states if s.step >= steps)} steps of pretraining"
 
 
+def attending_stages(typed: dict, steps: int) -> Iterator[str]:
+    from simnet.stages.decoder_init import plan_decoder
+    from simnet.stages.finetune import build_task
+    from simnet.training.trainer import Trainer
+
+    config = configure(FinetuneConfig, typed | {"from_scratch": True})
+    corpus = load_training_data(config, "float32")
+    yield "reading, and checking the regions"
+    task = build_task(config, corpus, plan_decoder(config, corpus, config.search), None, "float32")
+    trainer = Trainer(task, config.training)
+    state = next(s for s in trainer.finish_epoch(trainer.first_state()) if s.step >= steps)
+    yield f"{int(state.step)} steps of fine-tuning"
+    task.validate(trainer.model(state))
+    yield "validation"
+
+
 def measure(size: str, typed: dict, steps: int) -> list[list[str]]:
     rows, start = [], time.perf_counter()
-    for stage in stages(typed, steps):
+    for stage in (attending_stages if "layers" in typed else stages)(typed, steps):
         peak = peak_gigabytes()
         rows.append([f"{size}: {stage}", f"{time.perf_counter() - start:.1f}", f"{peak:.2f}"])
         start = time.perf_counter()
@@ -89,9 +108,11 @@ def main(flags: Flags) -> None:
                 rows += apart(measure, flags.data.name, typed | {"pairs": pairs}, 0)
         for part in () if flags.data else flags.parts:
             sizes = COCO_TRAINING // part, 4096, COCO_WORDS, COCO_HELD_OUT // part
+            if flags.layers:
+                sizes = sizes[0], 768, *sizes[2:], (49, 768)
             data, features = apart(write_made_up, Path(scratch), *sizes)
             typed = {"data": data, "features": features, "hidden_size": flags.hidden_size}
-            typed["objective"] = flags.objective
+            typed |= {"layers": flags.layers} if flags.layers else {"objective": flags.objective}
             rows += apart(measure, f"{sizes[0] + sizes[3]:,} made-up images", typed, flags.steps)
     print_table(rows)
 

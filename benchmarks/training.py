@@ -9,10 +9,10 @@ import os
 import statistics
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import tyro
@@ -30,9 +30,10 @@ from simnet.saved.recorded import configure
 from simnet.similarity.pairs import Pairs, pair_batches, similarity_loss
 from simnet.stages.decoder_init import plan_decoder
 from simnet.stages.training_data import load_training_data
+from simnet.training.objectives import grouped_batches
 
 TURNS, BATCH, PAIRS, BEAM = 5, 128, 10_240, 3
-Work = Literal["ST", "2ST", "pretrain", "beam"]
+Work = Literal["ST", "2ST", "pretrain", "beam", "3TF", "3TF-beam"]
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,27 @@ class Flags:
     data: Path | None = None
     """Flickr8k's folder. None: made-up data of its size."""
     features: Path | None = None
-    work: tuple[Work, ...] = ("ST", "2ST", "pretrain", "beam")
-    """beam decodes with the model that ST trains."""
+    """3TF needs regions in it."""
+    work: tuple[Work, ...] = get_args(Work)
+    """beam decodes with the model that ST trains, and 3TF-beam with that of 3TF."""
     width: int = 512
+    transformer_width: int = 256
+    images: int = 6000
+    """For training, in the made-up data."""
     model: Path | None = None
-    """Another ST model for beam to decode with."""
+    """Another model for a beam to decode with."""
 
 
 class Setting:
     """What both sides are given."""
 
     def __init__(self, flags, work, folder):
-        typed = {"data": flags.data, "features": flags.features, "hidden_size": flags.width}
-        typed |= {"from_scratch": True, "layers": "2ST" if work == "2ST" else "ST", "epochs": 1}
+        layers = next((each for each in ("2ST", "3TF") if work.startswith(each)), "ST")
+        width = flags.transformer_width if layers == "3TF" else flags.width
+        typed = {"data": flags.data, "features": flags.features, "hidden_size": width}
+        typed |= {"from_scratch": True, "layers": layers, "epochs": 1}
         typed |= {"dropout": 0.5, "input_dropout": 0.0, "weight_decay": 0.0}  # as the peer has them
-        self.work, self.model = work, flags.model or folder / "ST"
+        self.work, self.model = work, flags.model or folder / layers
         self.config = configure(FinetuneConfig, typed | {"out": folder / work})
         self.corpus = corpus = load_training_data(self.config, "float32")
         self.first = plan_decoder(self.config, corpus, self.config.search)
@@ -69,13 +76,13 @@ class Setting:
         """Of one item's matrix products in the plain model, without padding."""
         width, words = self.config.model.hidden_size, len(self.corpus.vocabulary)
         length, depth = self.table.lengths.mean(), len(self.config.model.layout)
-        forward = (
-            2
-            * width
-            * ((length + 1) * 8 * width * depth + length * words * (self.work != "pretrain"))
-        )
+        layers = (length + 1) * (10 if "TF" in self.work else 8) * width * depth
+        forward = 2 * width * (layers + length * words * (self.work != "pretrain"))
         image = 2 * width * self.corpus.features.shape[1]
-        if self.work == "beam":
+        if (regions := self.corpus.regions) is not None:
+            image += 2 * width * regions.shape[1] * (regions.shape[2] + 2 * width * depth)
+            image /= 1 if "beam" in self.work else 5
+        if "beam" in self.work:
             return BEAM * forward + image
         return (3 * forward + 2 * image) * (2 if self.work == "pretrain" else 1)
 
@@ -100,10 +107,10 @@ def ours(setting):
     config, corpus = setting.config, setting.corpus
     precision = runtime.start(config.runtime)
     yield precision
-    if setting.work == "beam":
+    if "beam" in setting.work:
         saved, features = (
             SavedDecoder.read(setting.model, CAPTIONER),
-            corpus.features[corpus.training :],
+            corpus.images.take(slice(corpus.training, None)),
         )
         decoding = Decoding(BEAM, length_penalty=0.0, word_bonus=0.0, guidance=0, consensus=0)
         for _ in range(1 + TURNS):
@@ -148,6 +155,7 @@ def pytorch(setting, precision):
     import torch
 
     from benchmarks import pytorch_captioner as peer
+    from benchmarks.pytorch_transformer import Transformer
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_float32_matmul_precision("high" if device.type == "cuda" else "highest")  # as JAX
@@ -155,17 +163,22 @@ def pytorch(setting, precision):
     corpus, table, config = setting.corpus, setting.table, setting.config
     features = torch.tensor(corpus.features, dtype=torch.float32, device=device)
     sizes = features.shape[1], len(corpus.vocabulary), config.model.hidden_size
-    model = peer.Tower(*sizes, len(config.model.layout)).to(device)
+    if corpus.regions is None:
+        model, regions = peer.Tower(*sizes, len(config.model.layout)).to(device), []
+    else:  # the peer holds its regions in memory, where we read ours from disk
+        regions = [torch.tensor(corpus.regions[np.arange(len(features))], device=device)]
+        model = Transformer(sizes[0], regions[0].shape[2], *sizes[1:], 3).to(device)
     yield
-    if setting.work == "beam":
+    if "beam" in setting.work:
         model.load(SavedDecoder.read(setting.model, CAPTIONER).part("tower")).eval()
         for _ in range(1 + TURNS):
             with autocast:
-                batches = features[corpus.training :].split(250 if device.type == "cpu" else 1000)
+                size = 1000 if device.type != "cpu" else 125 if regions else 250
+                parts = (each[corpus.training :].split(size) for each in (features, *regions))
                 found = [
-                    w
-                    for b in batches
-                    for w in peer.beam_search(model, b, BEAM, config.text.max_length)
+                    words
+                    for batch, *more in zip(*parts, strict=True)
+                    for words in peer.beam_search(model, batch, BEAM, config.text.max_length, *more)
                 ]
             yield len(found)
         yield [detokenize(corpus.vocabulary.decode(words), "word") for words in found]
@@ -186,9 +199,18 @@ def pytorch(setting, precision):
 
         def batch(rows):
             return *inputs(captions[rows, 0]), *inputs(captions[rows, 1]), cos[rows], psi[rows]
+    elif regions:
+        epoch, order = grouped_batches(table, BATCH, generator), []
+
+        def batch(rows):
+            numbers, targets = (epoch[key][rows[0]] for key in ("images", "targets"))
+            targets = torch.tensor(targets[..., : (targets >= 0).sum(axis=2).max()], device=device)
+            return features[numbers], regions[0][numbers], targets.long()
     else:
         order, batch = np.lexsort([generator.random(len(lengths)), lengths]), inputs
     buckets = [order[start:stop] for start, stop in pairwise(range(0, len(order) + BATCH, BATCH))]
+    if regions:  # a bucket is a step's number, once for each of its captions
+        buckets = [[n] * (each[..., 0] >= 0).sum() for n, each in enumerate(epoch["targets"])]
     optimizer = torch.optim.Adam(model.parameters(), 2e-3, fused=True)
 
     def train(buckets):
@@ -253,7 +275,7 @@ def compare(flags, work, folder):
     speeds = items / seconds
     ratios = [a[0] / a[1] / (b[0] / b[1]) for a, b in turns if a[0]]
     note = ""
-    if work == "beam":
+    if "beam" in work:
         note = f"{np.mean(np.equal(*extra)):.1%} equal captions"
     elif work != "pretrain":
         note = f"{seconds[1] / (seconds[0] + extra[0]):.2f} with validation and saving"
@@ -277,8 +299,9 @@ def main(flags):
     with tempfile.TemporaryDirectory() as scratch:
         if flags.data is None:
             print("On made-up data.")
-            made = write_made_up(Path(scratch), training=6000, width=2048, words=2500)
-            flags = Flags(*made, flags.work, flags.width, flags.model)
+            regions = (49, 768) if any("TF" in work for work in flags.work) else None
+            data, features = write_made_up(Path(scratch), flags.images, 2048, 2500, 1000, regions)
+            flags = replace(flags, data=data, features=features)
         for work in flags.work:
             rows.append(compare(flags, work, Path(scratch)))
             say(" | ".join(rows[-1]))

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"--json and --format {flags.format} are two kinds of output. Choose one.")
     if flags.format == "coco" and flags.decoding.n_best > 1:
         warn("a COCO results file has one caption for each image, so --n-best only widens the beam")
+    if flags.attention and flags.attention.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--attention {flags.attention} must name a page, such as attention.html.")
     images = find_images(flags.paths)
     models = flags.model or (SHIPPED,)
     from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
@@ -35,16 +36,27 @@ def main(arguments: Sequence[str]) -> None:
         encoder_weights=flags.encoder_weights or recorded_weights(models[0]),
         precision=flags.runtime.precision,
     )
-    failed = 0
+    failed, maps = 0, []
+    if flags.attention:
+        from simnet.reports.attention import AttentionMaps, write_attention
+
+        encoder = captioner.attended_encoder()
 
     def records() -> Iterator[Record]:
         nonlocal failed
-        for image, outcome in zip(images, captioner.stream(images, flags.decoding), strict=True):
+        outcomes = captioner.stream(images, flags.decoding, attention=bool(flags.attention))
+        for image, outcome in zip(images, outcomes, strict=True):
             if isinstance(outcome, InputError):
                 say(f"error: {outcome}")
                 failed += 1
                 continue
-            rows = [{"caption": (row := asdict(each)).pop("text"), **row} for each in outcome]
+            if flags.attention:
+                drawn = AttentionMaps.draw(image, encoder, outcome[0].attention)
+                maps.append((str(image), outcome[0].text, drawn))
+            rows = [
+                {"caption": c.text, "log_probability": c.log_probability, "finished": c.finished}
+                for c in outcome
+            ]
             yield {
                 "image": str(image),
                 **rows[0],
@@ -52,6 +64,8 @@ def main(arguments: Sequence[str]) -> None:
             }
 
     _PRINTERS["json" if flags.json else flags.format](records())
+    if flags.attention:
+        write_attention(flags.attention.expanduser(), maps)
     if failed:
         raise InputError(f"{failed:,} of {len(images):,} images could not be read.")
 

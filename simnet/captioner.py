@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal, overload
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
 from data_tools.errors import InputError
+from data_tools.features.regions import ImageFeatures
 from simnet import runtime
 from simnet.config.decoding import Decoding
 from simnet.config.files import SHIPPED
 from simnet.decoding.generator import Caption
+from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
 from simnet.saved.decoders import SavedDecoder, generator_for, read_members
@@ -70,52 +74,82 @@ class Captioner:
         return texts[0] if is_one else texts
 
     def stream(
-        self, images: Sequence[Source], decoding: Decoding = _DEFAULT
+        self, images: Sequence[Source], decoding: Decoding = _DEFAULT, *, attention: bool = False
     ) -> Iterator[list[Caption] | InputError]:
-        """Yield each image's `n_best` captions in order, or the error that says why it has none."""
+        """Yield each image's `n_best` captions in order, or the error that says why it has none.
+
+        With `attention`, the best caption tells where the model looked for each word.
+        """
+        if attention:
+            self.attended_encoder()
         done, size = 0, _BATCHES_AT_A_TIME * full_batch_size()
         with ThreadPoolExecutor(1) as pool:
             if len(images) and not self._is_warm:  # the search compiles while the encoder loads
                 pool.submit(self._warm_up, min(len(images), size), decoding)
-            encoders = list(dict.fromkeys(self._encoders))
-            encoded = zip(*(encode_each(encoder, images) for encoder in encoders), strict=True)
+            views = list(dict.fromkeys(self._views))
+            encoded = zip(*(encode_each(each, images, grid=n) for each, n in views), strict=True)
             group = list(islice(encoded, size))
         while group:
             errors = [
                 next((e for e in image if isinstance(e, InputError)), None) for image in group
             ]
             readable = [image for image, error in zip(group, errors, strict=True) if not error]
-            columns = [encoders.index(encoder) for encoder in self._encoders]
-            features = [np.array([image[column] for image in readable]) for column in columns]
-            captions = iter(self._generator.generate(features, decoding, done) if readable else ())
+            captions: Iterator[list[Caption]] = iter(())
+            if readable:
+                stacked = jax.tree.map(lambda *rows: np.stack(rows), *readable)
+                features = [
+                    found if member.description.regions else found.vectors
+                    for member, found in zip(
+                        self._members, (stacked[views.index(v)] for v in self._views), strict=True
+                    )
+                ]
+                captions = iter(self._generator.generate(features, decoding, done, attention))
             yield from (error or next(captions) for error in errors)
             done, group = done + len(readable), list(islice(encoded, size))
 
     def caption_features(
-        self, features: Float[np.ndarray, "images width"], decoding: Decoding = _DEFAULT
+        self,
+        features: Float[np.ndarray, "images width"],
+        decoding: Decoding = _DEFAULT,
+        *,
+        regions: Float[np.ndarray, "images regions region_width"] | None = None,
     ) -> list[list[Caption]]:
-        """Each row's `n_best` captions, from features that the model's encoder made earlier."""
-        for member in self._members:
-            features = member.checked_rows(features)
-        return (
-            self._generator.generate([features] * len(self._members), decoding)
-            if len(features)
-            else []
+        """Each row's `n_best` captions, from features that the model's encoder made earlier.
+
+        A model that attends to regions needs those too.
+        """
+        images = [member.checked_images(features, regions) for member in self._members]
+        return self._generator.generate(images, decoding) if len(features) else []
+
+    def attended_encoder(self) -> EncoderSpec:
+        """The one whose regions `attention` is over."""
+        for number, member in enumerate(self._members):
+            if member.description.regions:
+                return self._views[number][0].spec
+        raise InputError(
+            f"The model in {self._members[0].folder} attends to no regions, so there is no "
+            "attention to draw. A model with --layers ST+AT or 3TF does."
         )
 
     def _warm_up(self, count: int, decoding: Decoding) -> None:
-        widths = (member.description.encoder.width for member in self._members)
-        self._generator.generate(
-            [np.ones((count, width), np.float32) for width in widths], decoding
-        )
+        blank = [
+            ImageFeatures(
+                np.ones((count, each.encoder.width), np.float32),
+                each.regions and np.ones((count, *astuple(each.regions)), np.float32),
+            )
+            for each in (member.description for member in self._members)
+        ]
+        self._generator.generate(blank, decoding)
         self._is_warm = True
 
     @cached_property
-    def _encoders(self) -> list[Encoder]:
-        """For each member. Those with the same stock encoder share it."""
+    def _views(self) -> list[tuple[Encoder, int]]:
+        """Each member's encoder and grid. Those with the same stock encoder share its work."""
         loaded: dict[object, Encoder] = {}
         keys = [m.folder if m.part("encoder") else m.description.encoder for m in self._members]
         for key, member in zip(keys, self._members, strict=True):
             if key not in loaded:
                 loaded[key] = checkpoint_for(member, self._encoder_weights).load(self._precision)
-        return [loaded[key] for key in keys]
+        grids = [member.description.grid for member in self._members]
+        finest = {key: max(n for k, n in zip(keys, grids, strict=True) if k == key) for key in keys}
+        return [(loaded[key], grid or finest[key]) for key, grid in zip(keys, grids, strict=True)]

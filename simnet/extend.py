@@ -13,7 +13,8 @@ from data_tools.metrics.metric import mean_over_images
 from data_tools.metrics.scores import METRIC_BUILDERS
 from data_tools.registry import Registry
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
-from simnet.models.layers import CELLS, LAYERS, Layer, LayerSpec
+from simnet.models.layers import Layer, LayerSpec
+from simnet.models.registries import CELLS, LAYERS
 from simnet.training.objectives import OBJECTIVES, Predictions
 
 __all__ = [

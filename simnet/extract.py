@@ -13,7 +13,15 @@ def main(arguments: Sequence[str]) -> None:
     result = run_stage(config)
     if config.json:
         return print_json(result)
-    show("{out} holds {images:,} x {width:,} features of {encoder}.".format(**result))
+    held = "{out} holds {images:,} x {width:,} features of {encoder}".format(**result)
+    show(
+        held
+        + (
+            ", and {} x {:,} regions for each.".format(*shape)
+            if (shape := result["regions"])
+            else "."
+        )
+    )
 
 
 if __name__ == "__main__":

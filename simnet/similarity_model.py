@@ -80,7 +80,7 @@ class SimilarityModel:
         """Yield each picture's vector in order, or the error that says why it has none."""
         encoded = encode_each(self._encoder, images)
         while group := list(islice(encoded, _IMAGES_AT_A_TIME)):
-            readable = [each for each in group if not isinstance(each, InputError)]
+            readable = [each.vectors for each in group if not isinstance(each, InputError)]
             vectors = iter(self.embed_features(np.array(readable)) if readable else ())
             yield from (each if isinstance(each, InputError) else next(vectors) for each in group)
 

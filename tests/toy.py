@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from data_tools.features.files import Features, write_features
+from data_tools.features.files import FeatureFile, Features, write_features
 
 COLOURS, ANIMALS = ("red", "green", "blue"), ("dog", "cat", "bird", "fox")
 WORDINGS = ("a {} {}", "a {} {} runs", "the {} {} runs on the grass")
@@ -32,6 +32,16 @@ def write_toy(folder, images=96, wordings=WORDINGS, colours=COLOURS, animals=ANI
             rows.writerows([name, split, wording.format(*words)] for wording in wordings)
     write_features(folder / "features.npz", Features(names, values))
     return "--data", folder / "captions.csv", "--features", folder / "features.npz"
+
+
+def with_regions(toy, folder):
+    """The same data, in which one region at a random place says what the vector said."""
+    features, generator = FeatureFile(toy[3]).read(), np.random.default_rng(0)
+    regions = generator.normal(0, 0.05, (len(features.names), 4, 7)).astype(np.float32)
+    regions[np.arange(len(regions)), generator.integers(4, size=len(regions))] = features.values
+    noise = generator.normal(size=(len(regions), 2)).astype(np.float32)
+    write_features(folder / "regions.npz", Features(features.names, noise, regions=regions))
+    return *toy[:3], folder / "regions.npz"
 
 
 def start_process(*arguments, cwd=None, preexec_fn=None, **environment):
@@ -64,7 +74,7 @@ def forget_plugins():
     """As in a new process."""
     from data_tools.metrics.scores import METRIC_BUILDERS
     from simnet.encoders.catalog import ENCODERS
-    from simnet.models.layers import CELLS, LAYERS
+    from simnet.models.registries import CELLS, LAYERS
     from simnet.training.objectives import OBJECTIVES
 
     for registry in (CELLS, LAYERS, OBJECTIVES, ENCODERS, METRIC_BUILDERS):

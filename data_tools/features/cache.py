@@ -6,22 +6,23 @@ never changes, so processes can share the folder without locks, and can be kille
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float32
 
 from data_tools.errors import InputError
 from data_tools.features.files import FeatureFile, Features, write_features
+from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import progress_bar, warn
 from data_tools.io.storage import fingerprint
 
 SAVE_SECONDS = 10.0
 
-FeatureRow = Float32[np.ndarray, " width"]
+_MOST_UNSAVED_BYTES = 2**28
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def digest_files(paths: Sequence[Path]) -> list[str]:
@@ -38,40 +39,46 @@ def digest_files(paths: Sequence[Path]) -> list[str]:
     return digests
 
 
-def cached_rows(folder: Path, digests: Sequence[str]) -> Iterator[tuple[str, FeatureRow]]:
-    """The rows that the cache has for `digests`, each once."""
+def cached_features(folder: Path, digests: Iterable[str]) -> Iterator[Features]:
+    """What the cache has for `digests`, file by file and each image once."""
     wanted = set(digests)
     for path in sorted(folder.glob("[!.]*.npz")):
         try:
             file = FeatureFile(path)
             if not (names := [name for name in file.names if name in wanted]):
                 continue
-            values = file.read(names).values
+            features = file.read(names, regions=True)
         except InputError:
             warn(f"{path} is damaged. Its images will be encoded again.")
             with suppress(OSError):
                 path.unlink()
             continue
         wanted.difference_update(names)
-        yield from zip(names, values, strict=True)
+        yield features
 
 
 @contextmanager
-def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, FeatureRow], None]]:
+def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, ImageFeatures], None]]:
     """Yield the function that adds a row. Rows are saved every few seconds, and on any exit."""
-    unsaved: dict[str, FeatureRow] = {}
+    unsaved: dict[str, ImageFeatures] = {}
     saved_at = time.monotonic()
 
     def save() -> None:
         names = tuple(unsaved)
-        values = np.stack([unsaved.pop(name) for name in names])
-        write_features(folder / f"{fingerprint(names)}.npz", Features(names, values))
+        vectors, regions = zip(*map(unsaved.pop, names), strict=True)
+        stacked = None if regions[0] is None else np.stack(regions)
+        features = Features(names, np.stack(vectors), regions=stacked)
+        write_features(folder / f"{fingerprint(names)}.npz", features)
 
-    def add(digest: str, row: FeatureRow) -> None:
+    def add(digest: str, row: ImageFeatures) -> None:
         nonlocal saved_at
+        is_due = time.monotonic() - saved_at >= SAVE_SECONDS
+        if row.regions is not None:
+            row = row._replace(regions=row.regions.clip(-_LARGEST_HALF, _LARGEST_HALF).astype("f2"))
+            is_due |= len(unsaved) * row.regions.nbytes > _MOST_UNSAVED_BYTES
         unsaved[digest] = row
         # After whole batches, so that a resumed run forms the batches of an unbroken one.
-        if len(unsaved) % batch_size == 0 and time.monotonic() - saved_at >= SAVE_SECONDS:
+        if len(unsaved) % batch_size == 0 and is_due:
             save()
             saved_at = time.monotonic()
 

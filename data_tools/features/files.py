@@ -1,11 +1,17 @@
 """Feature files: NumPy archives with `names` and `features`, ours or anyone's.
 
-Rows are read a block at a time, so a file costs the memory of the rows that are asked for.
+`features` has a vector for each image, and then `regions` may have its regions. Or `features` has
+the regions, and their mean is the vector. Rows are read a block at a time, so a file costs the
+memory of the rows that are asked for.
 """
 
 import json
+import math
+import shutil
+import struct
 import unicodedata
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,14 +25,17 @@ from numpy.lib import format as npy
 
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
+from data_tools.features.regions import ImageFeatures, RegionStore, StoredRow
 from data_tools.io.images import IMAGE_SUFFIXES
-from data_tools.io.storage import atomic_write, check_version
+from data_tools.io.storage import atomic_write, cache_dir, check_version, fingerprint
 
 FORMAT_VERSION = 1
 MAX_WIDTH = 1_000_000
 
 _BLOCK_BYTES = 2**24
 _MAX_TEXT_BYTES = 2**31
+_IMAGES_AT_A_TIME = 64
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member; it ends in two lengths
 
 
 @dataclass(frozen=True)
@@ -41,12 +50,16 @@ class Features:
     """A fingerprint of the encoder's weights."""
     digests: Sequence[str] | None = None
     """Of the images' files, if they were read. Feature files don't store them."""
+    regions: RegionStore | Float[np.ndarray, "images regions region_width"] | None = None
+
+    @property
+    def images(self) -> ImageFeatures:
+        return ImageFeatures(self.values, self.regions)
 
     def after(self, count: int) -> "Features":
+        values, regions = self.images.take(slice(count, None))
         digests = self.digests and self.digests[count:]
-        return Features(
-            self.names[count:], self.values[count:], self.encoder, self.weights, digests
-        )
+        return Features(self.names[count:], values, self.encoder, self.weights, digests, regions)
 
 
 def write_features(path: Path, features: Features) -> None:
@@ -61,6 +74,13 @@ def write_features(path: Path, features: Features) -> None:
         for key, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)
+        if (regions := features.regions) is not None:
+            header = {"descr": regions.dtype.str, "fortran_order": False, "shape": regions.shape}
+            with archive.open(zipfile.ZipInfo("regions.npy"), "w", force_zip64=True) as member:
+                npy.write_array_header_1_0(member, header)
+                for start in range(0, len(regions), _IMAGES_AT_A_TIME):
+                    stop = min(start + _IMAGES_AT_A_TIME, len(regions))
+                    member.write(regions[np.arange(start, stop)].tobytes())
 
 
 class FeatureFile:
@@ -71,24 +91,17 @@ class FeatureFile:
         with self._open() as archive:
             self.encoder, self.weights = self._read_origin(archive)
             self.names = self._read_names(archive)
-            with self._member(archive, "features") as member:
-                shape, _, dtype = self._read_header(member, "features")
-        if dtype.kind not in "fiu" or len(shape) < 2 or any(side != 1 for side in shape[2:]):
-            raise InputError(
-                f"{path}: `features` holds {dtype} values of shape {shape}. "
-                "Save numbers, with one row for each image."
-            )
-        if shape[0] != len(self.names):
-            raise InputError(
-                f"{path} has {len(self.names):,} names and {shape[0]:,} rows of features. "
-                "Save one row for each name."
-            )
-        if not 0 < shape[1] <= MAX_WIDTH:
-            raise InputError(f"{path}: rows are {shape[1]:,} wide. Save 1 to {MAX_WIDTH:,} values.")
-        self.width = shape[1]
+            shape = self._row_shape(archive, "features")
+            self.width, self.has_vectors = shape[-1], len(shape) == 1
+            if self.has_vectors and "regions.npy" in archive.namelist():
+                shape = self._row_shape(archive, "regions")
+        self.region_shape = shape if len(shape) == 2 else None
 
-    def read(self, names: Sequence[str] | None = None) -> Features:
-        """The rows of `names` in that order, or all rows. Each must be there and be finite."""
+    def read(self, names: Sequence[str] | None = None, regions: bool = False) -> Features:
+        """The rows of `names` in that order, or all rows. Each must be there and be finite.
+
+        With `regions`, any that the file has are checked too, and stay on disk.
+        """
         names = self.names if names is None else tuple(names)
         rows = match_names(names, self.names)
         if missing := [name for name, row in zip(names, rows, strict=True) if row < 0]:
@@ -97,15 +110,82 @@ class FeatureFile:
                 f"{enumerate_cases(list(self.names), most=2) or 'nothing'}. Extract features for "
                 "this data, or leave --features out."
             )
-        values = self._read_rows(rows)
+        store = means = None
+        if self.region_shape and (regions or not self.has_vectors):
+            store, means = self._index_regions(rows, keep=regions)
+        values = self._read_rows(rows) if means is None or self.has_vectors else means
         # The extremes show NaN and infinity without a mask as large as the features.
-        finite = np.isfinite(values.min(axis=1)) & np.isfinite(values.max(axis=1))
+        parts = [values] if means is None else [values, means]
+        finite = np.isfinite([f(part, axis=1) for part in parts for f in (np.min, np.max)]).all(0)
         if faulty := [names[row] for row in np.flatnonzero(~finite)]:
             raise InputError(
                 f"{self.path}: the features of {enumerate_cases(faulty, most=3)} hold NaN or "
                 "infinity. Extract them again."
             )
-        return Features(names, values, self.encoder, self.weights)
+        return Features(names, values, self.encoder, self.weights, regions=store)
+
+    def _row_shape(self, archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
+        with self._member(archive, key) as member:
+            shape, by_columns, dtype = self._read_header(member, key)
+        row = shape[1:2] if key == "features" and set(shape[2:]) <= {1} else shape[1:]
+        if dtype.kind not in "fiu" or len(row) not in ((1, 2) if key == "features" else (2,)):
+            raise InputError(
+                f"{self.path}: `{key}` holds {dtype} values of shape {shape}. Save numbers, with "
+                "one row for each image. Regions need the shape (images, regions, width)."
+            )
+        if shape[0] != len(self.names):
+            raise InputError(
+                f"{self.path} has {len(self.names):,} names and {shape[0]:,} rows of {key}. "
+                "Save one row for each name."
+            )
+        if not 0 < (size := math.prod(row)) <= MAX_WIDTH:
+            raise InputError(
+                f"{self.path}: rows are {size:,} wide. Save 1 to {MAX_WIDTH:,} values."
+            )
+        if by_columns and len(row) == 2:
+            raise InputError(
+                f"{self.path}: `{key}` is in Fortran order, in which an image's regions can't be "
+                f"read alone. Save np.ascontiguousarray({key})."
+            )
+        return row
+
+    def _index_regions(
+        self, rows: Int[np.ndarray, " images"], keep: bool
+    ) -> tuple[RegionStore | None, Float[np.ndarray, "images width"]]:
+        """One pass finds each image's mean and, to `keep` its regions, their place on disk."""
+        key, shape = "regions" if self.has_vectors else "features", self.region_shape or (0, 0)
+        means, checksums = np.empty((len(rows), shape[1]), np.float32), np.empty(len(rows), int)
+        with self._open() as archive, self._member(archive, key) as member:
+            dtype, size = self._read_header(member, key)[2], math.prod(shape)
+            first = member.tell()
+            for start, block in _blocks(member, len(self.names), size, dtype):
+                inside = (rows >= start) & (rows < start + len(block))
+                taken = block[rows[inside] - start]
+                checksums[inside] = [zlib.crc32(row) for row in taken]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    means[inside] = taken.reshape(-1, *shape).astype(np.float32).mean(axis=1)
+            if member.read(1):
+                raise ValueError(f"`{key}` is longer than its shape")
+            if not keep:
+                return None, means
+            path, offset = self._uncompressed(archive, key)
+        offsets = (offset + first + rows * size * dtype.itemsize).tolist()
+        stored = [StoredRow(path, *each) for each in zip(offsets, checksums.tolist(), strict=True)]
+        return RegionStore(stored, shape, dtype), means
+
+    def _uncompressed(self, archive: zipfile.ZipFile, key: str) -> tuple[Path, int]:
+        """Where a member's bytes begin. A compressed one is unpacked into the cache once."""
+        info = archive.getinfo(f"{key}.npy")
+        if info.compress_type == zipfile.ZIP_STORED:
+            with self.path.open("rb") as file:
+                file.seek(info.header_offset)
+                lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+                return self.path.absolute(), file.tell() + sum(lengths)
+        copy = cache_dir() / "unpacked" / f"{fingerprint(self.names, info.CRC, info.file_size)}.npy"
+        if not copy.exists():
+            with archive.open(info) as member, atomic_write(copy) as file:
+                shutil.copyfileobj(member, file)
+        return copy, 0
 
     def _read_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
         with self._open() as archive, self._member(archive, "features") as member:

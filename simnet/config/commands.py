@@ -13,8 +13,8 @@ from data_tools.quadruples.files import PSI_METRICS
 from data_tools.text.tokenizer import TokenUnit
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import Decoding, SearchConfig
-from simnet.config.files import SHIPPED
-from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
+from simnet.config.files import SHIPPED, encoder_name
+from simnet.config.model import MAX_GRID, DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.runtime import HostsConfig, RuntimeConfig
@@ -29,13 +29,17 @@ class FeatureConfig:
     """How images become features."""
 
     encoder: str | None = None
-    """vgg16, inception-v3, resnet50, siglip, or one that a --plugin registers."""
+    """vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin registers, or the hub id
+    or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     features: Path | None = None
     """An .npz file with `names` and `features` that were made earlier. No image is then read."""
     skip_damaged: bool = False
     """Leave out training images that can't be read. Val and test images are never left out."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "encoder", encoder_name(self.encoder, Path()))
 
 
 @dataclass(frozen=True)
@@ -245,9 +249,13 @@ class ExtractConfig(CommandConfig):
 
     source: DataSource = field(default_factory=DataSource)
     encoder: str | None = None
-    """The pretrained network. None: vgg16, or resnet50 for the built-in scenes."""
+    """The pretrained network's name, hub id or folder. None: vgg16, or resnet50 for the scenes."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
+    regions: bool = False
+    """Write each image's regions too, for AT and TF layers."""
+    grid: int = 7
+    """The regions on a side. This flag implies --regions."""
     out: Path = Path("features.npz")
     """The file to write. One that is there is replaced."""
     skip_damaged: bool = False
@@ -255,6 +263,9 @@ class ExtractConfig(CommandConfig):
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     json: bool = False
     """Print one JSON document."""
+
+    def __post_init__(self) -> None:
+        check_range("--grid", self.grid, 0, MAX_GRID)
 
 
 @dataclass(frozen=True)
@@ -273,6 +284,8 @@ class CaptionConfig(CommandConfig):
     """coco is a results file for evaluate."""
     json: bool = False
     """The same as --format json."""
+    attention: Path | None = None
+    """Also write an HTML page that shows where the model looked for each word."""
     decoding: Decoding = field(default_factory=Decoding)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
 

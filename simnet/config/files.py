@@ -1,5 +1,6 @@
 """Config files and presets, which are TOML with flags as keys, and plug-in files."""
 
+import os
 import sys
 import tomllib
 import traceback
@@ -19,6 +20,7 @@ from simnet.config.settings import Settings, as_json, checked
 CONFIG_FILE = "config.toml"
 SHIPPED = Path("shipped")
 """It stands for the model that comes with SimNet, wherever a model's folder is asked for."""
+BUILT_IN_ENCODERS = ("vgg16", "inception-v3", "resnet50", "siglip", "siglip2")
 
 _PRESETS = Path(__file__).parent / "presets"
 PRESET_NAMES = tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
@@ -59,7 +61,16 @@ def read_config(path: Path, kind: Any) -> Settings:
         raise InputError(f"{path}: {error}") from error
     if settings.get("config"):
         raise InputError(f"{path}: one config file can't name another. Copy its keys here.")
+    if settings.get("encoder"):
+        settings["encoder"] = encoder_name(settings["encoder"], path.parent)
     return {name: _starting_at(path.parent, value) for name, value in settings.items()}
+
+
+def encoder_name(typed: str | None, start: Path) -> str | None:
+    """A model's folder becomes an absolute path, so that it holds in any working folder."""
+    folder = start / os.path.expanduser(typed or "")  # noqa: PTH111 (Path's can raise)
+    is_folder = typed and typed not in BUILT_IN_ENCODERS and os.path.isfile(folder / "config.json")  # noqa: PTH113
+    return str(folder.resolve()) if is_folder else typed
 
 
 def read_preset(name: str, kind: Any, version: int | None = None) -> Settings:

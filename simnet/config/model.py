@@ -11,6 +11,7 @@ Conditioning = Literal["pre-inject", "init-inject", "par-inject", "merge"]
 
 MAX_LAYERS = 16
 MAX_WIDTH = 8192
+MAX_GRID = 64
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class ModelConfig:
     """The decoder's shape."""
 
     layers: str = "ST"
-    """ST (recurrent), CH (plain hidden) and MO (output) layers, as in 2ST or ST+CH+MO."""
+    """ST (recurrent), CH (plain hidden), AT (attention), TF (Transformer) and MO (output) layers,
+    as in 2ST, ST+CH+MO, ST+AT or 3TF."""
     hidden_size: int = 512
     """The width of every layer."""
     embedding_size: int | None = None
@@ -33,13 +35,23 @@ class ModelConfig:
     """What follows the image's projection."""
     tie_weights: bool = False
     """Use the words' vectors as the weights of the projection to the vocabulary too."""
+    grid: int = 7
+    """AT and TF layers see this many regions on a side. 0: TF sees only the image's vector."""
 
     def __post_init__(self) -> None:
         check_range("--hidden-size", self.hidden_size, 1, MAX_WIDTH)
         check_range("--embedding-size", self.embedding_size, 1, MAX_WIDTH)
+        check_range("--grid", self.grid, 0, MAX_GRID)
         # One spelling for each model, so that equal models have equal configs.
         object.__setattr__(self, "layers", _spell_layout(self.layout))
         object.__setattr__(self, "conditioning", "+".join(self.conditionings))
+        if "init-inject" in self.conditionings and set(self.layout) <= {"TF", "AT", "CH", "MO"}:
+            raise InputError(
+                f"init-inject sets a recurrent state, and --layers {self.layers} has none. "
+                "Choose another --conditioning, such as pre-inject."
+            )
+        if "AT" in self.layout and not self.grid:
+            raise InputError("An AT layer attends to regions, so --grid can't be 0.")
         is_doubled = "merge" in self.conditionings and self.join == "concatenate"
         top = self.hidden_size * (2 if is_doubled and "MO" not in self.layout else 1)
         if self.tie_weights and (self.embedding_size or self.hidden_size) != top:
@@ -56,17 +68,27 @@ class ModelConfig:
         ]
         if not all(terms):
             raise InputError(
-                f"--layers {self.layers[:80]!r} is no layout. Join ST, CH and MO with +, "
-                "as in ST, 2ST or ST+CH+MO."
+                f"--layers {self.layers[:80]!r} is no layout. Join ST, CH, AT, TF and MO with +, "
+                "as in ST, ST+CH+MO or 3TF."
             )
         kinds = [term[2] for term in terms if term for _ in range(int(term[1] or 1))]
         if len(kinds) > MAX_LAYERS:
             raise InputError(f"--layers has {len(kinds):,} layers. The limit is {MAX_LAYERS}.")
-        if set(kinds) <= {"CH", "MO"} or kinds != sorted(kinds, key=lambda kind: kind == "MO"):
+        if set(kinds) <= {"CH", "AT", "MO"} or kinds != sorted(
+            kinds, key=lambda kind: kind == "MO"
+        ):
             raise InputError(
-                f"--layers {self.layers} needs an ST layer, and its MO layers last, as in ST+CH+MO."
+                f"--layers {self.layers} needs an ST or TF layer, and its MO layers last, "
+                "as in ST+CH+MO."
             )
+        if kinds[0] == "AT":
+            raise InputError(f"--layers {self.layers}: AT needs a layer under it, as in ST+AT.")
         return kinds
+
+    @property
+    def wanted_grid(self) -> int:
+        """0 for a decoder that needs no regions."""
+        return self.grid if {"AT", "TF"} & set(self.layout) else 0
 
     @property
     def hidden_layout(self) -> list[str]:
@@ -89,7 +111,7 @@ class DropoutConfig:
     """The shares of values that training hides."""
 
     dropout: float = 0.5
-    """On each layer's output."""
+    """On each layer's output. Each of a TF layer's three branches gets a third of it."""
     feature_dropout: float = 0.5
     """On the image's features."""
     input_dropout: float = 0.0

@@ -1,29 +1,30 @@
 """From features to captions: decoders and a search, compiled and spread over local devices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from data_tools.errors import InputError
+from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import progress_bar
 from data_tools.text.tokenizer import detokenize
 from data_tools.text.vocabulary import TextConfig, Vocabulary
 from simnet.config.decoding import BeamConfig, Decoding, SearchConfig
 from simnet.decoding.beam import beam_search
-from simnet.decoding.protocol import Context, Decoded, Decoder, Ensemble, State
+from simnet.decoding.protocol import Attending, Context, Decoded, Decoder, Ensemble, State
 from simnet.decoding.sampling import log_likelihood, sample
 from simnet.runtime import DATA_AXIS, local_mesh, replicated, rows
 
 _ROWS_PER_CPU, _ROWS_PER_ACCELERATOR = 384, 4096
 _IMAGES_GUIDED_AT_A_TIME = 512
 
-MemberFeatures = Sequence[Float[np.ndarray, "images _"]]
+MemberFeatures = Sequence[Float[np.ndarray, "images _"] | ImageFeatures]
 """For each decoder of an ensemble."""
 
 
@@ -38,6 +39,12 @@ class Guide(Protocol):
         """Wrap a search. `run(search, extra)` runs one, with a row of `extra` for each image."""
 
 
+class WordAttention(NamedTuple):
+    word: str
+    weights: Float[np.ndarray, " regions"]
+    """They sum to 1. The regions of an encoder form a square, row by row."""
+
+
 @dataclass(frozen=True)
 class Caption:
     text: str
@@ -45,6 +52,8 @@ class Caption:
     """The model's, with no penalty or bonus."""
     finished: bool
     """False if the length limit cut it short."""
+    attention: tuple[WordAttention, ...] = field(default=(), compare=False, repr=False)
+    """If it was asked for: each word of the best caption, with its weights over the regions."""
 
 
 class CaptionGenerator:
@@ -69,10 +78,18 @@ class CaptionGenerator:
         self._decoder = jax.device_put(Ensemble(list(decoders)), replicated(self._mesh))
 
     def generate(
-        self, features: MemberFeatures, decoding: Decoding, first_image: int = 0
+        self,
+        features: MemberFeatures,
+        decoding: Decoding,
+        first_image: int = 0,
+        attention: bool = False,
     ) -> list[list[Caption]]:
-        """Each image's captions, the best first. An image's number decides what it samples."""
-        max_length, count = self._text.max_length, len(features[0])
+        """Each image's captions, the best first. An image's number decides what it samples.
+
+        `attention` is that of the first decoder that has regions.
+        """
+        images = [ImageFeatures.of(each) for each in features]
+        max_length, count = self._text.max_length, len(images[0].vectors)
         search = decoding.search(self._search)
         if not self._guide and (decoding.neighbours or decoding.guidance or decoding.consensus):
             raise InputError(
@@ -83,23 +100,38 @@ class CaptionGenerator:
             numbers = np.arange(first_image, first_image + count)
             seeds = np.stack([np.full(count, decoding.seed), numbers], axis=1).astype(np.uint32)
             sampling = _Sampling(max_length, replace(decoding, seed=0))
-            decoded = self._in_batches(features, decoding.n_best, sampling, seeds)
+            decoded = self._in_batches(images, decoding.n_best, sampling, seeds)
         elif self._guide and (search.guidance or search.consensus):
             parts = []
             for start in range(0, count, _IMAGES_GUIDED_AT_A_TIME):
-                group = [each[start : start + _IMAGES_GUIDED_AT_A_TIME] for each in features]
+                group = [
+                    each.take(slice(start, start + _IMAGES_GUIDED_AT_A_TIME)) for each in images
+                ]
                 run = partial(self._in_batches, group, search.beam_size)
-                parts.append(self._guide(group[0], max_length, search, run))
+                parts.append(self._guide(group[0].vectors, max_length, search, run))
             decoded = _joined(parts)
         else:
-            decoded = self._in_batches(features, search.beam_size, Search(max_length, search), None)
+            decoded = self._in_batches(images, search.beam_size, Search(max_length, search), None)
         best = (part[:, : decoding.n_best].tolist() for part in decoded)
-        return [self._captions(*image) for image in zip(*best, strict=True)]
+        captions = [self._captions(*image) for image in zip(*best, strict=True)]
+        if attention:
+            member = next(n for n, each in enumerate(images) if each.regions is not None)
+            words = np.asarray(decoded.words[:, 0])
+            weights = self._in_batches(images, search.beam_size, _Looking(member), words)
+            for own, numbers, maps in zip(captions, words.tolist(), weights, strict=True):
+                looks = map(WordAttention, self._vocabulary.decode(numbers), maps)
+                own[0] = replace(own[0], attention=tuple(looks))
+        return captions
 
     def log_likelihood(
-        self, features: MemberFeatures, targets: Int[np.ndarray, "images steps"]
-    ) -> Float[np.ndarray, " images"]:
-        return self._in_batches(features, 1, log_likelihood, targets)
+        self,
+        features: MemberFeatures,
+        targets: Int[np.ndarray, "captions steps"],
+        owners: Int[np.ndarray, " captions"] | None = None,
+    ) -> Float[np.ndarray, " captions"]:
+        """`owners` has each caption's image. Without it, there is one caption for each."""
+        images = [ImageFeatures.of(each) for each in features]
+        return self._in_batches(images, 1, log_likelihood, targets, owners, targets.shape[1])
 
     def _captions(self, words: list, log_probabilities: list, finished: list) -> list[Caption]:
         return [
@@ -108,9 +140,18 @@ class CaptionGenerator:
             if total > -np.inf
         ]
 
-    def _in_batches(self, features: MemberFeatures, width: int, work: Callable, extra: Any) -> Any:
+    def _in_batches(
+        self,
+        images: Sequence[ImageFeatures],
+        width: int,
+        work: Callable,
+        extra: Any,
+        owners: Int[np.ndarray, " rows"] | None = None,
+        steps: int = 0,
+    ) -> Any:
         """Batches are a power of two for each device, so few sizes are ever compiled."""
-        count, devices = len(features[0]), self._mesh.size
+        owners = np.arange(len(images[0].vectors)) if owners is None else owners
+        count, devices, steps = len(owners), self._mesh.size, steps or self._text.max_length + 1
         most = _ROWS_PER_CPU if jax.default_backend() == "cpu" else _ROWS_PER_ACCELERATOR
         fitting = 1 << max(most // width, 1).bit_length() - 1
         size = devices * min(fitting, 1 << ((count - 1) // devices).bit_length())
@@ -118,14 +159,20 @@ class CaptionGenerator:
         with progress_bar("Decoding", count) as advance:
             for start in range(0, count, size):
                 taken = np.minimum(np.arange(start, start + size), count - 1)
-                batch = [each[taken].astype(np.float32) for each in features]
-                batch = [f(x) if f else x for f, x in zip(self._inputs, batch, strict=True)]
+                members = zip(images, self._inputs, strict=True)
+                batch = [decoder_input(each.take(owners[taken]), f) for each, f in members]
                 inputs = (batch, jax.tree.map(itemgetter(taken), extra))
                 inputs = jax.device_put(inputs, rows(self._mesh))
-                results.append(_run(work, self._mesh, self._decoder, *inputs))
+                results.append(_run(work, steps, self._mesh, self._decoder, *inputs))
                 jax.block_until_ready(results[-2:-1])  # the devices always have one batch waiting
                 advance(min(size, count - start))
         return jax.tree.map(lambda whole: whole[:count], _joined(results))
+
+
+def decoder_input(images: ImageFeatures, prepare: Callable[[np.ndarray], np.ndarray] | None) -> Any:
+    vectors = images.vectors.astype(np.float32)
+    vectors = prepare(vectors) if prepare else vectors
+    return vectors if images.regions is None else ImageFeatures(vectors, images.regions)
 
 
 def _joined(results: Sequence[Any]) -> Any:
@@ -153,10 +200,21 @@ class _Sampling:
         return sample(decoder, context, state, keys, self.max_length, self.config)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _run(work: Callable, mesh: jax.sharding.Mesh, decoder: Decoder, images: Any, extra: Any) -> Any:
+@dataclass(frozen=True)
+class _Looking:
+    member: int
+
+    def __call__(self, decoder: Ensemble, context: Context, state: State, words: Array) -> Array:
+        member = cast(Attending, decoder.members[self.member])
+        return member.attention(context[self.member], state[self.member], words)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    work: Callable, steps: int, mesh: jax.sharding.Mesh, decoder: Decoder, images: Any, extra: Any
+) -> Any:
     def on_one_device(decoder: Decoder, images: Any, extra: Any) -> Any:
-        return work(decoder, *decoder.start(images), extra)
+        return work(decoder, *decoder.start(images, steps=steps), extra)
 
     shared = jax.P(DATA_AXIS)
     specs = jax.P(), shared, shared

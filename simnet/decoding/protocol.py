@@ -23,8 +23,15 @@ class Steps(Protocol):
 
 
 class Decoder(Steps, Protocol):
-    def start(self, image: Any, /) -> tuple[Context, State]:
-        """Read a batch of images. The state has one row for each, and awaits START."""
+    def start(self, image: Any, /, *, steps: int) -> tuple[Context, State]:
+        """Read a batch of images. The state has a row for each, with room for that many steps."""
+
+
+class Attending(Decoder, Protocol):
+    def attention(
+        self, context: Context, state: State, words: Int[Array, "rows steps"], /
+    ) -> Float[Array, "rows steps regions"]:
+        """Where a decoder that was given regions looks as it predicts each of these words."""
 
 
 class Ensemble(NamedTuple):
@@ -32,8 +39,10 @@ class Ensemble(NamedTuple):
 
     members: Sequence[Decoder]
 
-    def start(self, images: Sequence[Any]) -> tuple[Context, State]:
-        started = [each.start(image) for each, image in zip(self.members, images, strict=True)]
+    def start(self, images: Sequence[Any], *, steps: int) -> tuple[Context, State]:
+        started = [
+            each.start(image, steps=steps) for each, image in zip(self.members, images, strict=True)
+        ]
         return [context for context, _ in started], [state for _, state in started]
 
     def step(self, contexts: Context, states: State, word_ids: WordIds) -> tuple[State, Logits]:

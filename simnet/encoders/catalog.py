@@ -1,16 +1,40 @@
 """The encoders on offer, one row each. Nothing here imports JAX."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
+from PIL import Image
 
+from data_tools.io.images import SQUASH, Framing
 from data_tools.registry import Registry
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 _HALVES = (0.5, 0.5, 0.5)
+
+
+ViTFamily = Literal["siglip", "clip", "dinov2", "vit"]
+
+
+@dataclass(frozen=True)
+class ViTConfig:
+    """A Vision Transformer's sizes, under the names that its `config.json` gives them."""
+
+    family: ViTFamily
+    hidden_size: int = 768
+    intermediate_size: int = 3072
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    image_size: int = 224
+    """That of its stored position vectors."""
+    patch_size: int = 16
+    hidden_act: str = "gelu"
+    layer_norm_eps: float = 1e-6
+    qkv_bias: bool = True
+    projection_dim: int = 0
+    """CLIP's last layer. 0: there is none."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +45,7 @@ class EncoderSpec:
     image_size: int
     feature_width: int
     fingerprint: str
-    """Of the tensors at `revision`, or the version that a user gave their function."""
+    """Of the tensors at `revision`, or a user's version of their function. Empty: any will do."""
     repo: str = ""
     """The Hugging Face repository whose `model.safetensors` holds the weights."""
     revision: str = ""
@@ -33,6 +57,18 @@ class EncoderSpec:
     region_grid: int = 0
     """Regions form a square with this many on a side, and are listed row by row."""
     region_width: int = 0
+    framing: Framing = SQUASH
+    vit: ViTConfig | None = None
+
+    @property
+    def finest_grid(self) -> int:
+        """Of the regions that come with the vector, from a picture of `image_size`."""
+        return self.region_grid and self.region_grid * self.image_size // self.region_image_size
+
+    def framing_at(self, size: int) -> Framing:
+        """For a square of another size that shows what the encoder sees."""
+        side = self.framing.shorter_side
+        return replace(self.framing, shorter_side=side and round(side * size / self.image_size))
 
     def size_for(self, *, regions: bool) -> int:
         return self.region_image_size if regions else self.image_size
@@ -42,6 +78,22 @@ class EncoderSpec:
         return (self.region_grid**2, self.region_width) if regions else (self.feature_width,)
 
 
+VIT_NETWORK = "simnet.encoders.vit:ViT"
+SIGLIP_BASE = ViTConfig("siglip", hidden_act="gelu_pytorch_tanh")
+
+_SIGLIP = EncoderSpec(
+    name="siglip",
+    network=VIT_NETWORK,
+    repo="google/siglip-base-patch16-224",
+    revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    fingerprint="11b5a3ebb0d341ad",
+    image_size=224,
+    feature_width=768,
+    region_image_size=224,
+    region_grid=14,
+    region_width=768,
+    vit=SIGLIP_BASE,
+)
 _ROWS = (
     EncoderSpec(
         name="vgg16",
@@ -86,18 +138,14 @@ _ROWS = (
         region_grid=7,
         region_width=2048,
     ),
-    EncoderSpec(
-        name="siglip",
-        network="simnet.encoders.siglip:SigLIP",
-        repo="google/siglip-base-patch16-224",
-        revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-        fingerprint="11b5a3ebb0d341ad",
-        unused=("text_model.", "logit_scale", "logit_bias"),
-        image_size=224,
-        feature_width=768,
-        region_image_size=224,
-        region_grid=14,
-        region_width=768,
+    _SIGLIP,
+    replace(
+        _SIGLIP,
+        name="siglip2",
+        repo="google/siglip2-base-patch16-224",
+        revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        fingerprint="c19941788931d01b",
+        framing=Framing(resample=Image.Resampling.BILINEAR),
     ),
 )
 ENCODERS = Registry("encoder", {row.name: row for row in _ROWS})

@@ -3,42 +3,32 @@
 JAX is imported only when an image has to be encoded.
 """
 
-from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float16, Float32
+from jaxtyping import Float32
 
 from data_tools.datasets import Example
 from data_tools.errors import InputError
-from data_tools.features.cache import FeatureRow, cached_rows, digest_files, saving_rows
+from data_tools.features.cache import cached_features, digest_files, saving_rows
 from data_tools.features.files import FeatureFile, Features
-from data_tools.features.regions import mapped_regions
+from data_tools.features.regions import ImageFeatures, RegionStore, StoredRow
 from data_tools.io.progress import progress_bar, say, warn
-from data_tools.io.storage import cache_dir, fingerprint
+from data_tools.io.storage import cache_dir
 from simnet.config.commands import FeatureConfig
-from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.encoders.vit_configs import canonical_name, find_encoder, is_known, is_vit_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint
 from simnet.runtime import Precision
 
-if TYPE_CHECKING:
-    from simnet.encoders.loading import Encoder
-
 # Raise it when the same file and weights give other features, as after a change to the resizing.
 _CACHE_VERSION = 1
-
-
-@dataclass(frozen=True)
-class RegionFeatures:
-    values: Float16[np.ndarray, "images regions width"]
-    """Mapped from disk, and read-only."""
-    encoder: str
-    weights: str
 
 
 def load_features(
@@ -47,39 +37,50 @@ def load_features(
     *,
     default_encoder: str,
     precision: Precision = "float32",
+    grid: int = 0,
 ) -> Features:
-    """A row for each example in order, less the damaged training images that `config` skips."""
+    """A row for each example in order, less the damaged training images that `config` skips.
+
+    With a `grid` come regions, if there are any: a file's own, or that many on a side.
+    """
     if config.features:
-        return _supplied(Path(config.features).expanduser(), examples, config)
+        return _supplied(Path(config.features).expanduser(), examples, config, bool(grid))
 
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
+    spec, folder = checkpoint.spec, _cache_folder("features", checkpoint, precision)
+    check_grid(spec, grid := grid if spec.region_grid else 0)
     digests = digest_files([_image_path(example) for example in examples])
     places = defaultdict(list)
     for place, digest in enumerate(digests):
         places[digest].append(place)
+    copies = {digest: [examples[place] for place in each] for digest, each in places.items()}
+    encode = partial(_encode, checkpoint, precision, copies, config.skip_damaged)
 
-    folder = _cache_folder("features", checkpoint, precision)
-    values = np.empty((len(examples), checkpoint.spec.feature_width), np.float32)
-    for digest, row in cached_rows(folder, digests):
-        values[places.pop(digest)] = row
-    if places:
-        copies = {digest: [examples[place] for place in each] for digest, each in places.items()}
-        encoder = checkpoint.load(precision)
-        with (
-            saving_rows(folder, encoder.batch_size) as save,
-            closing(_encode(encoder, copies, config.skip_damaged)) as rows,
-        ):
-            for digest, row in rows:
-                save(digest, row)
-                values[places.pop(digest)] = row
+    stored: dict[str, _Stored] = {}
+    if grid:
+        region_folder = _cache_folder(f"grid-{grid}", checkpoint, precision)
+        stored = _stored_regions(region_folder, digests, partial(encode, grid=grid))
+    values = np.empty((len(examples), spec.feature_width), np.float32)
+    for found in cached_features(folder, stored if grid else digests):
+        for digest, row in zip(found.names, found.values, strict=True):
+            values[places.pop(digest)] = row
+    if grid:  # the vectors came with the regions, and decoders without attention can now use them
+        with saving_rows(folder, len(digests)) as save:
+            for digest in [digest for digest in places if digest in stored]:
+                save(digest, ImageFeatures(stored[digest].vector))
+                values[places.pop(digest)] = stored[digest].vector
+    elif places:
+        with closing(encode(list(places), folder)) as rows:
+            for digest, encoded in rows:
+                values[places.pop(digest)] = encoded.vectors
 
     kept = [place for place, digest in enumerate(digests) if digest not in places]
     if places:
         for new_place, place in enumerate(kept):  # in place, since a copy could be gigabytes
             values[new_place] = values[place]
-    names = tuple(examples[place].name for place in kept)
-    origin = checkpoint.spec.name, checkpoint.fingerprint, [digests[place] for place in kept]
-    return Features(names, values[: len(kept)], *origin)
+    names, digests = tuple(examples[place].name for place in kept), [digests[n] for n in kept]
+    regions = _store(stored, digests, (grid**2, spec.region_width)) if grid else None
+    return Features(names, values[: len(kept)], spec.name, checkpoint.fingerprint, digests, regions)
 
 
 def load_regions(
@@ -88,94 +89,161 @@ def load_regions(
     *,
     default_encoder: str,
     precision: Precision = "float32",
-) -> RegionFeatures:
-    """The last spatial map or the patch tokens of each image in order. None is ever skipped."""
+) -> Features:
+    """For questions: each image's regions as fine as they come, and their mean. None is skipped."""
     if config.features:
         raise InputError(
-            f"--features {config.features} has one vector for an image, and attention needs its "
-            "regions. Leave the flag out, so that the images are encoded."
+            f"Models of questions encode their own images. Leave --features {config.features} out."
         )
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
-    if not checkpoint.spec.region_grid:
-        raise InputError(f"{checkpoint.spec.name} gives no regions. Choose a built-in --encoder.")
-
-    def regions_from(start: int) -> Iterator[Float32[np.ndarray, "regions width"]]:
-        from simnet.encoders.streaming import encode_each
-
-        encoder = checkpoint.load(precision)
-        overlap = start % encoder.batch_size  # keeps the batches of an unbroken run
-        paths = image_paths[start - overlap :]
-        outcomes = encode_each(encoder, paths, regions=True, batch_size=encoder.batch_size)
-        for outcome in islice(outcomes, overlap, None):
-            if isinstance(outcome, InputError):
-                raise outcome
-            yield outcome
-
-    name = f"{fingerprint(digest_files(image_paths))}.npy"
-    shape = (len(image_paths), *checkpoint.spec.shape_for(regions=True))
-    path = _cache_folder("regions", checkpoint, precision) / name
-    values = mapped_regions(path, shape, regions_from)
-    return RegionFeatures(values, checkpoint.spec.name, checkpoint.fingerprint)
+    if not (spec := checkpoint.spec).region_grid:
+        raise InputError(f"{spec.name} gives no regions. Choose a built-in --encoder, or a ViT.")
+    digests = digest_files(image_paths)
+    copies = {
+        digest: [Example(path.name, path.name, path, "train", ())]
+        for digest, path in zip(digests, image_paths, strict=True)
+    }
+    encode = partial(_encode, checkpoint, precision, copies, None, regions=True)
+    stored = _stored_regions(_cache_folder("regions", checkpoint, precision), digests, encode)
+    means = np.stack([stored[digest].vector for digest in digests])
+    regions = _store(stored, digests, spec.shape_for(regions=True))
+    names = tuple(path.name for path in image_paths)
+    return Features(names, means, spec.name, checkpoint.fingerprint, digests, regions)
 
 
-def _supplied(path: Path, examples: Sequence[Example], config: FeatureConfig) -> Features:
-    file = FeatureFile(path)
-    remedy = "Leave the flag out, or extract features with it."
-    if config.encoder and file.encoder not in (None, ENCODERS[config.encoder].name):
+def check_grid(spec: EncoderSpec, grid: int) -> None:
+    if grid > spec.finest_grid:
+        side = spec.finest_grid
         raise InputError(
-            f"{path} holds features of {file.encoder}, but --encoder is {config.encoder}. {remedy}"
+            f"{spec.name} gives {side} x {side} regions, so --grid can't be {grid}. "
+            f"Set --grid {side} or lower."
         )
-    encoder, weights = file.encoder or config.encoder, file.weights
-    if encoder and encoder in ENCODERS:
-        spec = ENCODERS[encoder]
+
+
+def check_mean_is_vector(spec: EncoderSpec, path: Path) -> None:
+    if spec.vit or spec.feature_width != spec.region_width:
+        raise InputError(
+            f"{path} holds only regions, and the vector of {spec.name} is not their mean. "
+            "Save the vectors as `features`, and the regions as `regions`."
+        )
+
+
+class _Stored(NamedTuple):
+    vector: Float32[np.ndarray, " width"]
+    regions: StoredRow
+
+
+def _stored_regions(
+    folder: Path, digests: Sequence[str], encode: Callable[[list[str], Path], Iterator[object]]
+) -> dict[str, _Stored]:
+    """Find the images in the cache, after encoding those that it lacks."""
+
+    def find(wanted: Sequence[str]) -> dict[str, _Stored]:
+        return {
+            digest: _Stored(vector, row)
+            for found in cached_features(folder, wanted)
+            if isinstance(found.regions, RegionStore)
+            for digest, vector, row in zip(
+                found.names, found.values, found.regions.rows, strict=True
+            )
+        }
+
+    stored = find(digests)
+    if missing := [digest for digest in dict.fromkeys(digests) if digest not in stored]:
+        deque(encode(missing, folder), maxlen=0)
+        stored |= find(missing)
+    return stored
+
+
+def _store(stored: dict[str, _Stored], digests: Sequence[str], shape: Sequence[int]) -> RegionStore:
+    return RegionStore([stored[digest].regions for digest in digests], shape, np.dtype("f2"))
+
+
+def _cache_folder(kind: str, checkpoint: Checkpoint, precision: Precision) -> Path:
+    name = checkpoint.spec.name
+    maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{precision}"
+    maker += ENCODERS.code.get(name, "")  # a plug-in may have been edited
+    return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
+
+
+def _supplied(
+    path: Path, examples: Sequence[Example], config: FeatureConfig, regions: bool
+) -> Features:
+    file, named = FeatureFile(path), config.encoder and canonical_name(config.encoder)
+    remedy = "Leave the flag out, or extract features with it."
+    if named and not is_vit_name(named):
+        find_encoder(named)
+    if named and file.encoder not in (None, named):
+        raise InputError(
+            f"{path} holds features of {file.encoder}, but --encoder is {named}. {remedy}"
+        )
+    encoder, weights = file.encoder or named, file.weights
+    # A file that names its ViT is believed, since the hub may be out of reach.
+    if encoder and (encoder in ENCODERS or not file.encoder):
+        spec = find_encoder(encoder, config.encoder_weights)
         if file.width != spec.feature_width:
             raise InputError(
                 f"{path} holds features that are {file.width:,} wide, but those of --encoder "
                 f"{encoder} are {spec.feature_width:,} wide. {remedy}"
             )
-        if config.encoder_weights:
-            weights = read_checkpoint(spec.name, config.encoder_weights).fingerprint
-            if file.weights not in (None, weights):
-                raise InputError(
-                    f"{path} was made with the weights {file.weights}, but --encoder-weights "
-                    f"{config.encoder_weights} holds {weights}. {remedy}"
-                )
-    features = file.read([example.name for example in examples])
-    return Features(features.names, features.values, encoder, weights)
+        if not file.has_vectors:
+            check_mean_is_vector(spec, path)
+    if encoder and is_known(encoder) and config.encoder_weights:
+        weights = read_checkpoint(encoder, config.encoder_weights).fingerprint
+        if file.weights not in (None, weights):
+            raise InputError(
+                f"{path} was made with the weights {file.weights}, but --encoder-weights "
+                f"{config.encoder_weights} holds {weights}. {remedy}"
+            )
+    features = file.read([example.name for example in examples], regions)
+    return replace(features, encoder=encoder, weights=weights)
 
 
 def _encode(
-    encoder: "Encoder", copies: dict[str, list[Example]], skip_damaged: bool
-) -> Generator[tuple[str, FeatureRow], None, None]:
-    """Encode each distinct file once. `copies` has the examples that share each digest."""
+    checkpoint: Checkpoint,
+    precision: Precision,
+    copies: dict[str, list[Example]],
+    skip_damaged: bool | None,
+    digests: list[str],
+    folder: Path,
+    regions: bool = False,
+    grid: int = 0,
+) -> Generator[tuple[str, ImageFeatures], None, None]:
+    """Encode each distinct file once, into the cache. `copies` has each digest's examples.
+
+    `skip_damaged` is None for a command that has no such flag.
+    """
     from simnet.encoders.streaming import encode_each
 
-    paths = [_image_path(examples[0]) for examples in copies.values()]
+    encoder, paths = checkpoint.load(precision), [_image_path(copies[d][0]) for d in digests]
     say(f"Encoding {len(paths):,} image{'s' * (len(paths) > 1)} with {encoder.spec.name}")
     # Always in full batches, so that an image's bytes don't depend on how many others were cached.
-    outcomes = encode_each(encoder, paths, batch_size=encoder.batch_size)
-    with closing(outcomes), progress_bar("Encoding images", len(paths)) as advance:
-        for (digest, examples), outcome in zip(copies.items(), outcomes, strict=True):
+    outcomes = encode_each(
+        encoder, paths, regions=regions, grid=grid, batch_size=encoder.batch_size
+    )
+    with (
+        saving_rows(folder, encoder.batch_size) as save,
+        closing(outcomes),
+        progress_bar("Encoding images", len(paths)) as advance,
+    ):
+        for digest, outcome in zip(digests, outcomes, strict=True):
             advance(1)
             if not isinstance(outcome, InputError):
+                save(digest, outcome)
                 yield digest, outcome
-            elif scored := [example for example in examples if example.split != "train"]:
+            elif skip_damaged is None:
+                raise outcome
+            elif scored := [example for example in copies[digest] if example.split != "train"]:
                 raise InputError(
                     f"{outcome} {scored[0].name} is in the {scored[0].split} split, which is "
                     "only ever scored whole. What was encoded is kept."
                 )
             elif skip_damaged:
-                warn(f"{outcome} Skipped: {', '.join(example.name for example in examples)}")
+                warn(f"{outcome} Skipped: {', '.join(example.name for example in copies[digest])}")
             else:
                 raise InputError(
                     f"{outcome} To train without it, add --skip-damaged. What was encoded is kept."
                 )
-
-
-def _cache_folder(kind: str, checkpoint: Checkpoint, precision: Precision) -> Path:
-    maker = f"{checkpoint.spec.name}-{checkpoint.fingerprint}-{precision}"
-    maker += ENCODERS.code.get(checkpoint.spec.name, "")  # a plug-in may have been edited
-    return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
 
 
 def _image_path(example: Example) -> Path:

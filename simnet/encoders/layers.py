@@ -1,16 +1,20 @@
-"""What the four networks are built from.
+"""What the networks are built from.
 
 Attributes carry the checkpoints' names, so a tensor's name is its path in the network. A new layer
 holds shapes alone until `build_network` fills it. Layers compute in their input's dtype.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, Float32, UInt8
 
+from data_tools.features.regions import ImageFeatures
 from simnet.encoders.catalog import EncoderSpec
 
 Maps = Float[Array, "images _height _width _channels"]
@@ -34,10 +38,24 @@ class Network(nnx.Module):
     def regions(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike = jnp.float32
     ) -> Float32[Array, "images regions region_width"]:
-        return self.trunk(self._normalize(pixels, dtype)).astype(jnp.float32)
+        return self.regions_among(self.trunk(self._normalize(pixels, dtype))).astype(jnp.float32)
+
+    def features(
+        self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike, grid: int
+    ) -> ImageFeatures:
+        """The vector and, unless `grid` is 0, that many regions on a side from the same pass."""
+        if not grid:
+            return ImageFeatures(self(pixels, dtype))
+        last = self.trunk(self._normalize(pixels, dtype))
+        regions = _coarser(self.regions_among(last).astype(jnp.float32), grid)
+        return ImageFeatures(self.pool(last).astype(jnp.float32), regions)
 
     def trunk(self, images: Maps) -> Regions:
         raise NotImplementedError
+
+    def regions_among(self, tokens: Regions) -> Regions:
+        """Those of the trunk's outputs that have a place in the picture."""
+        return tokens
 
     def pool(self, regions: Regions) -> Pooled:
         return regions.mean(axis=1, dtype=jnp.float32)
@@ -78,12 +96,12 @@ class Conv(nnx.Module):
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.weight = parameter(outputs, inputs)
-        self.bias = parameter(outputs)
+        self.bias = parameter(outputs) if bias else None
 
     def __call__(self, vectors: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        return affine(vectors, self.weight[...], self.bias[...])
+        return affine(vectors, self.weight[...], None if self.bias is None else self.bias[...])
 
 
 class FrozenBatchNorm(nnx.Module):
@@ -113,10 +131,10 @@ def along_channels(vector: Float[Array, " channels"], like: Float[Array, "..."])
 def affine(
     vectors: Float[Array, "*rows inputs"],
     weight: Float[Array, "outputs inputs"],
-    bias: Float[Array, " outputs"],
+    bias: Float[Array, " outputs"] | None,
 ) -> Float[Array, "*rows outputs"]:
     product = jnp.einsum("...i,oi->...o", vectors, weight.astype(vectors.dtype))
-    return product + along_channels(bias, product)
+    return product if bias is None else product + along_channels(bias, product)
 
 
 def max_pool(maps: Maps, window: int, padding: int = 0) -> Maps:
@@ -126,3 +144,11 @@ def max_pool(maps: Maps, window: int, padding: int = 0) -> Maps:
 
 def as_regions(maps: Maps) -> Regions:
     return maps.reshape(len(maps), -1, maps.shape[-1])
+
+
+def _coarser(regions: Regions, grid: int) -> Regions:
+    """Each new region is the mean of the old ones under it, by the area that they share."""
+    side = math.isqrt(regions.shape[1])
+    shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(1)
+    square = regions.reshape(len(regions), side, side, -1)
+    return as_regions(jnp.einsum("ay,bx,nyxc->nabc", shares, shares, square, precision="highest"))

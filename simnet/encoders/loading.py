@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float32, UInt8
 
 from data_tools.errors import InputError
+from data_tools.features.regions import ImageFeatures
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.layers import Network
 from simnet.encoders.weights import read_checkpoint
@@ -39,36 +40,48 @@ class Encoder:
         self.batch_size = full_batch_size()
 
     def encode(self, pixels: UInt8[np.ndarray, "n size size 3"]) -> Float32[np.ndarray, "n width"]:
-        return self.run(pixels, self.batch_size_for(len(pixels)), regions=False)
+        return self.run(pixels, self.batch_size_for(len(pixels))).vectors
 
     def encode_regions(
         self, pixels: UInt8[np.ndarray, "n size size 3"]
     ) -> Float32[np.ndarray, "n regions width"]:
         """The pictures' size is `spec.region_image_size`."""
-        return self.run(pixels, self.batch_size_for(len(pixels)), regions=True)
+        return self.run(pixels, self.batch_size_for(len(pixels)), regions=True).regions
 
     def batch_size_for(self, count: int) -> int:
         """A few images go one to a device, which is quicker than a batch that is mostly padding."""
         return self._mesh.size if count < self.batch_size else self.batch_size
 
     def run(
-        self, pixels: UInt8[np.ndarray, "n size size 3"], batch_size: int, *, regions: bool
-    ) -> Float32[np.ndarray, "n *shape"]:
+        self,
+        pixels: UInt8[np.ndarray, "n size size 3"],
+        batch_size: int,
+        *,
+        regions: bool = False,
+        grid: int = 0,
+    ) -> ImageFeatures:
+        """Vectors, with regions if there is a `grid`. `regions` asks for those that questions use.
+
+        They are as fine as they come, and their vector is their mean.
+        """
         size = self.spec.size_for(regions=regions)
         if pixels.dtype != np.uint8 or pixels.shape[1:] != (size, size, 3):
             raise ValueError(
                 f"{self.spec.name} takes uint8 pixels of shape (n, {size}, {size}, 3), as "
                 f"load_image gives them, not {pixels.dtype} of shape {pixels.shape}."
             )
-        forward = _compiled(self._graph, self._mesh, self.precision, regions, self._with_eigen)
-        features = np.empty((len(pixels), *self.spec.shape_for(regions=regions)), np.float32)
+        forward = _compiled(
+            self._graph, self._mesh, self.precision, regions, grid, self._with_eigen
+        )
+        parts = []
         for start in range(0, len(pixels), batch_size):
             real = pixels[start : start + batch_size]
             padded = np.pad(real, [(0, batch_size - len(real)), (0, 0), (0, 0), (0, 0)])
             batch = jax.device_put(padded, rows(self._mesh))
-            encoded = forward(self._state, batch)
-            features[start : start + batch_size] = np.asarray(encoded)[: len(real)]
-        return features
+            parts.append(jax.device_get(forward(self._state, batch)).take(slice(len(real))))
+        if not parts:
+            return ImageFeatures(np.empty((0, self.spec.feature_width), np.float32))
+        return jax.tree.map(lambda *batches: np.concatenate(batches), *parts)
 
 
 class FunctionEncoder(Encoder):
@@ -80,7 +93,9 @@ class FunctionEncoder(Encoder):
     def batch_size_for(self, count: int) -> int:
         return self.batch_size
 
-    def run(self, pixels: np.ndarray, batch_size: int, *, regions: bool) -> np.ndarray:
+    def run(
+        self, pixels: np.ndarray, batch_size: int, *, regions: bool = False, grid: int = 0
+    ) -> ImageFeatures:
         shape = len(pixels), self.spec.feature_width
         features = self.spec.network(pixels) if len(pixels) else np.empty(shape)  # type: ignore[operator]
         features = np.asarray(features, np.float32)
@@ -89,7 +104,7 @@ class FunctionEncoder(Encoder):
                 f"The encoder {self.spec.name} must return finite numbers of shape {shape}, and "
                 f"gave {'NaN or infinity' if features.shape == shape else features.shape}."
             )
-        return features
+        return ImageFeatures(features)
 
 
 def full_batch_size() -> int:
@@ -106,13 +121,21 @@ def load_encoder(
 
 @cache
 def _compiled(
-    graph: nnx.GraphDef[Network], mesh: Mesh, precision: Precision, regions: bool, with_eigen: bool
-) -> Callable[[nnx.State, UInt8[Array, "n size size 3"]], Float32[Array, "n *shape"]]:
+    graph: nnx.GraphDef[Network],
+    mesh: Mesh,
+    precision: Precision,
+    regions: bool,
+    grid: int,
+    with_eigen: bool,
+) -> Callable[[nnx.State, UInt8[Array, "n size size 3"]], ImageFeatures]:
     """Encoders of one kind share their code, whatever their weights."""
 
-    def forward(state: nnx.State, pixels: Array) -> Array:
+    def forward(state: nnx.State, pixels: Array) -> ImageFeatures:
         network = nnx.merge(graph, state)
-        return network.regions(pixels, precision) if regions else network(pixels, precision)
+        if not regions:
+            return network.features(pixels, precision, grid)
+        finest = network.regions(pixels, precision)
+        return ImageFeatures(finest.mean(axis=1), finest)
 
     split = jax.P(DATA_AXIS)
     on_each_device = jax.shard_map(forward, mesh=mesh, in_specs=(jax.P(), split), out_specs=split)

@@ -67,5 +67,6 @@ def _check_fit(checkpoint: Checkpoint, shapes: dict[str, tuple[int, ...]]) -> No
         )
         raise InputError(
             f"{checkpoint.path} doesn't hold the tensors of {spec.name}. Name its encoder with "
-            f"--encoder, or give a file with the names and shapes of {spec.repo}.{listed}"
+            f"--encoder, or give a file with the names and shapes of {spec.repo or spec.name}."
+            f"{listed}"
         )

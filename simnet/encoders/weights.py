@@ -2,24 +2,29 @@
 
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from data_tools.errors import InputError
-from data_tools.io.storage import cache_dir, check_utf8, fingerprint, is_writable
+from data_tools.io.storage import check_utf8, fingerprint
 from data_tools.io.tensor_files import Tensors
-from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.hub import download
+from simnet.encoders.vit_configs import find_encoder, tensor_name
 from simnet.runtime import Precision
 
 if TYPE_CHECKING:
     from simnet.encoders.loading import Encoder
 
 _HUB_FILE = "model.safetensors"
+_ONE_FILE = (
+    "If the model comes as a pickle or in several files, load it with transformers and call "
+    'save_pretrained(FOLDER, max_shard_size="100GB") on it. Save its processor there too.'
+)
 _PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar")
 _CONVERTER = (
     "import sys, torch; from safetensors.torch import save_file; "
@@ -45,11 +50,15 @@ class Checkpoint:
     path: Path
     tensors: Tensors
     fingerprint: str
-    """Of the tensors alone, so that copies agree whatever else their files hold."""
+    """Of the tensors, so that copies agree whatever else their files hold. For a ViT that is not
+    built in, it covers the settings too."""
 
     @classmethod
     def of(cls, spec: EncoderSpec, path: Path, tensors: Tensors) -> "Checkpoint":
-        parts = (part for item in sorted(tensors.items()) for part in item)
+        parts: list[object] = [part for item in sorted(tensors.items()) for part in item]
+        if spec.vit and not spec.fingerprint:
+            pictures = spec.image_size, spec.mean, spec.deviation, astuple(spec.framing)
+            parts += [astuple(spec.vit), pictures]
         return cls(spec, path, tensors, fingerprint(*parts))
 
     def load(self, precision: Precision) -> "Encoder":
@@ -63,18 +72,23 @@ class Checkpoint:
 
 def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
     """Read a safetensors file, or without one the hub's, which is downloaded once."""
-    spec = ENCODERS[name]
+    spec = find_encoder(name, path and Path(path))
     if callable(spec.network):
         if path:
             raise InputError(f"The encoder {name} is a function. Leave --encoder-weights out.")
         return Checkpoint(spec, Path(name), {}, spec.fingerprint)
-    if path:
-        return _read_file(spec, Path(path).expanduser())
+    if path or not spec.repo:
+        return _read_file(spec, Path(path or name).expanduser())
+    remedy = f"Fetch its {_HUB_FILE} elsewhere and pass it as --encoder-weights."
+    remedy += "" if spec.fingerprint else f" {_ONE_FILE}"
     for again in (False, True):  # a damaged download is fetched once more
-        path = _download(spec, again)
+        path = download(spec.repo, _HUB_FILE, spec.revision, remedy, again)
         with suppress(InputError):
-            if (checkpoint := _read_file(spec, path)).fingerprint == spec.fingerprint:
+            checkpoint = _read_file(spec, path)
+            if spec.fingerprint in ("", checkpoint.fingerprint):
                 return checkpoint
+    if path and not spec.fingerprint:
+        return _read_file(spec, path)  # it says what is wrong
     raise InputError(
         f"{path} doesn't hold the weights that SimNet was tested with. Fetch {_HUB_FILE} from "
         f"revision {spec.revision} of {spec.repo}, and pass it as --encoder-weights."
@@ -84,6 +98,8 @@ def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
 def _read_file(spec: EncoderSpec, path: Path) -> Checkpoint:
     if path.is_dir():
         path /= _HUB_FILE
+        if spec.vit and not path.exists():
+            raise InputError(f"{path} doesn't exist. {_ONE_FILE}")
     if not path.is_file():
         raise InputError(f"{path} doesn't exist. Check the path given to --encoder-weights.")
     if path.suffix.lower() in _PICKLE_SUFFIXES:
@@ -100,7 +116,7 @@ def _read_file(spec: EncoderSpec, path: Path) -> Checkpoint:
     except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{path} is damaged, or is no safetensors file of floats ({error}). Replace it with "
-            f"a whole copy of {_HUB_FILE} from {spec.repo}."
+            f"a whole copy of {_HUB_FILE} from {spec.repo or spec.name}."
         ) from error
 
 
@@ -113,31 +129,10 @@ def _read_tensors(spec: EncoderSpec, path: Path) -> Tensors:
     with safe_open(check_utf8(path), framework="numpy") as file:
         for stored_name in file.keys():  # noqa: SIM118 (it is no dict)
             name, shape = renamed.get(stored_name, (stored_name, None))
-            if not name.startswith(spec.unused) and not name.endswith(".num_batches_tracked"):
+            name = (tensor_name(name, spec.vit) or "") if spec.vit else name
+            if name and not name.startswith(spec.unused) and not name.endswith("batches_tracked"):
                 tensor = file.get_tensor(stored_name).astype(np.float32, copy=False)
+                if spec.vit and tensor.ndim == 3 and ".embeddings." in name:
+                    tensor = tensor.squeeze()  # some families store these as a batch of one
                 tensors[name] = tensor.reshape(shape or tensor.shape)
     return tensors
-
-
-def _download(spec: EncoderSpec, again: bool) -> Path:
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-
-    usual, ours = Path(constants.HF_HUB_CACHE), cache_dir() / "hub"
-    revisions = spec.revision, "main"  # some mirrors serve only the main branch
-    for folder, revision in () if again else product((usual, ours), revisions):
-        if isinstance(
-            cached := try_to_load_from_cache(spec.repo, _HUB_FILE, folder, revision), str
-        ):
-            return Path(cached)
-    if not is_writable(folder := usual):
-        folder, constants.HF_HUB_DISABLE_XET = ours, True  # Xet's client writes to the home folder
-    for revision in revisions:
-        try:
-            options: Any = {"revision": revision, "cache_dir": folder, "force_download": again}
-            return Path(hf_hub_download(spec.repo, _HUB_FILE, **options))
-        except Exception as error:  # The hub's client and its HTTP library share no base class.
-            reason = str(error.__cause__ or error).strip().partition("\n")[0]
-    raise InputError(
-        f"The weights of {spec.name} can't be downloaded from {spec.repo} on the Hugging Face hub "
-        f"({reason}). Fetch its {_HUB_FILE} elsewhere and pass it as --encoder-weights."
-    )

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from data_tools.features.regions import ImageFeatures
+from data_tools.text.batching import Capacity
 from simnet.config.model import ModelConfig
+from simnet.models.attention import AttendingLayer, KeysAndValues, LayerNorm, Regions
 from simnet.models.dropout import NO_DROPOUT, Dropout
 from simnet.models.kernels.linear import Linear, TiedLinear, matmul
-from simnet.models.kernels.packing import Packing
+from simnet.models.kernels.packing import Packing, pack
 from simnet.models.layers import (
-    LAYERS,
     UPPER_GAIN,
     Layer,
     LayerSpec,
@@ -20,9 +22,11 @@ from simnet.models.layers import (
     ProjectedLayer,
     RecurrentLayer,
 )
+from simnet.models.registries import LAYERS
 from simnet.runtime import Precision
 
 _EMBEDDING_DEVIATION, _TIED_DEVIATION = 0.3, 0.1
+_REGIONS_OF_A_VECTOR = 4
 _GATE_SCALE = 0.2  # Adam moves all of the gate's weights alike, so its sum would jump about
 
 
@@ -39,9 +43,46 @@ class ImageContext(NamedTuple):
     """merge: what joins the top hidden layer."""
     word_prior: Float[Array, "images vocabulary"] | None
     """The log of how much likelier each word is for this image than for any."""
+    regions: tuple[KeysAndValues | None, ...] = ()
+    """For each hidden layer that attends."""
+
+    def for_rows(self, images: Int[Array, " rows"]) -> "ImageContext":
+        """A copy for each row of all but the regions, which an image's rows share."""
+        own = jax.tree.map(lambda part: part[images], self._replace(regions=()))
+        return own._replace(regions=self.regions)
 
 
 DecoderState = tuple[LayerState, ...]
+
+
+class RegionProjection(nnx.Module):
+    """What all attending layers see. With a `region_width` of 0, that is made of the vector."""
+
+    def __init__(
+        self,
+        feature_width: int,
+        region_width: int,
+        width: int,
+        precision: Precision,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.mean = Statistic(jnp.zeros(region_width)) if region_width else None
+        self.divisor = Statistic(jnp.ones(region_width)) if region_width else None
+        outputs = width * (1 if region_width else _REGIONS_OF_A_VECTOR)
+        self.linear = Linear(region_width or feature_width, outputs, precision, rngs)
+        self.norm = LayerNorm(width)
+
+    def __call__(
+        self, vectors: Float[Array, "images features"], regions: Array | None, dropout: Dropout
+    ) -> Regions:
+        """The vectors have been standardised."""
+        rows, width = vectors, len(self.norm.bias[...])
+        if self.mean is not None and self.divisor is not None and regions is not None:
+            centred = regions.astype(jnp.float32) - self.mean[...][None, None, :]
+            flat = (centred / self.divisor[...][None, None, :]).reshape(len(regions), -1)
+            rows = dropout.drop(flat, dropout.rates.feature_dropout).reshape(-1, regions.shape[2])
+        projected = jax.nn.relu(self.linear(rows)).reshape(-1, width)
+        return self.norm(projected).reshape(len(vectors), -1, width)
 
 
 class LayeredDecoder(nnx.Module):
@@ -55,6 +96,7 @@ class LayeredDecoder(nnx.Module):
         rngs: nnx.Rngs,
         precision: Precision = "float32",
         has_word_prior: bool = False,
+        region_width: int = 0,
     ) -> None:
         """With a word prior, that follows the features in each image's row."""
         self.config, self.precision = config, precision
@@ -78,8 +120,10 @@ class LayeredDecoder(nnx.Module):
 
         self.first_inputs = inputs = word_width * (2 if "par-inject" in concatenated else 1)
         self.hidden: nnx.List[Layer] = nnx.List()
+        kinds = ["", *config.layout, ""]
         for depth, kind in enumerate(config.hidden_layout):
-            spec = LayerSpec(width if depth else inputs, width, depth, config.cell, precision)
+            place = depth, config.cell, precision, kinds[depth], kinds[depth + 2]
+            spec = LayerSpec(width if depth else inputs, width, *place)
             self.hidden.append(LAYERS[kind](spec, rngs))
 
         inputs = width * (2 if "merge" in concatenated else 1)
@@ -94,17 +138,43 @@ class LayeredDecoder(nnx.Module):
             else Linear(inputs, vocabulary_size, precision, rngs)
         )
         self.prior_gate = nnx.Param(jnp.zeros(inputs + 1)) if has_word_prior else None
+        attends = any(isinstance(layer, AttendingLayer) for layer in self.hidden)
+        sizes = feature_width, region_width, width
+        self.regions = RegionProjection(*sizes, precision, rngs) if attends else None
 
     def start(
-        self, features: Float[Array, "images features"], dropout: Dropout = NO_DROPOUT
+        self,
+        images: Float[Array, "images features"] | ImageFeatures,
+        dropout: Dropout = NO_DROPOUT,
+        *,
+        steps: int = 0,
     ) -> tuple[ImageContext, DecoderState]:
-        """The state is the one in which the decoder has seen the image, and awaits START."""
+        """The state is the one in which the decoder has seen the image, and awaits START.
+
+        It has room for `steps` calls of `step`. Teacher forcing needs none.
+        """
+        features, regions = ImageFeatures.of(images)
         features, prior = jnp.split(features, [len(self.feature_mean[...])], axis=1)
-        image = self._project_image(features, dropout.fork(0))
+        standard = self._standardise(features, dropout.fork(0))
+        image = {name: dense(standard) for name, dense in self.image.items()}
+        if self.config.image_activation == "relu":
+            image = jax.tree.map(jax.nn.relu, image)
         zeros = jnp.zeros((len(features), self.config.hidden_size))
-        state = tuple(layer.start(image.get("init-inject", zeros)) for layer in self.hidden)
+        state = tuple(
+            layer.empty_state(len(features), steps + ("pre-inject" in image))
+            if isinstance(layer, AttendingLayer)
+            else layer.start(image.get("init-inject", zeros))
+            for layer in self.hidden
+        )
+        seen = self.regions(standard, regions, dropout.fork(4)) if self.regions else zeros
+        by_layer = tuple(
+            layer.project(seen) if isinstance(layer, AttendingLayer) else None
+            for layer in self.hidden
+        )
         beside_words = self._project_beside(image["par-inject"]) if "par-inject" in image else None
-        context = ImageContext(beside_words, image.get("merge"), prior if prior.size else None)
+        context = ImageContext(
+            beside_words, image.get("merge"), prior if prior.size else None, by_layer
+        )
         if "pre-inject" in image:
             projected, is_zero = (
                 self._project_words(image["pre-inject"]),
@@ -116,7 +186,7 @@ class LayeredDecoder(nnx.Module):
     def step(
         self, context: ImageContext, state: DecoderState, word_ids: Int[Array, " rows"]
     ) -> tuple[DecoderState, Float[Array, "rows vocabulary"]]:
-        context = jax.tree.map(lambda part: part.repeat(len(word_ids) // len(part), 0), context)
+        context = context.for_rows(_images_of(jnp.arange(len(word_ids)), len(word_ids), context))
         if self.word_table is None:
             projected = self._project_words(self.embedding[word_ids])
         else:
@@ -138,9 +208,28 @@ class LayeredDecoder(nnx.Module):
         packing: Packing,
         dropout: Dropout = NO_DROPOUT,
     ) -> tuple[Float[Array, "tokens width"], Float[Array, "tokens vocabulary"]]:
-        """The top hidden layer and the logits at each token of whole captions."""
-        masks, every_token = _for_tokens(dropout.fork(2), packing), jnp.arange(len(packing.rank))
-        context = jax.tree.map(lambda part: part[packing.row], context)
+        """The top hidden layer and the logits at each token of whole captions.
+
+        Each image may have several captions, in consecutive rows. `dropout` has a seed for each.
+        """
+        context = context.for_rows(_images_of(packing.row, len(packing.by_length), context))
+        top, _ = self._hidden_layers(context, state, packing, _for_tokens(dropout.fork(2), packing))
+        return top, self._output_layers(top, context, _for_tokens(dropout.fork(3), packing))
+
+    def attention(
+        self, context: ImageContext, state: DecoderState, words: Int[Array, "captions steps"]
+    ) -> Float[Array, "captions steps regions"]:
+        """Where the decoder looks as it predicts each word: the mean over layers and heads."""
+        packing = pack(words, Capacity(words.size, words.size))
+        context = context.for_rows(_images_of(packing.row, len(packing.by_length), context))
+        _, weights = self._hidden_layers(context, state, packing, NO_DROPOUT)
+        return jnp.stack(weights).mean(0).reshape(*words.shape, -1)
+
+    def _hidden_layers(
+        self, context: ImageContext, state: DecoderState, packing: Packing, masks: Dropout
+    ) -> tuple[Float[Array, "tokens width"], list[Array]]:
+        captions, every_token = len(packing.by_length), jnp.arange(len(packing.rank))
+        state = jax.tree.map(lambda part: part.repeat(captions // len(part), 0), state)
         vectors, source = self.embedding[packing.distinct_inputs], packing.input_places
         if masks.rates.input_dropout:  # a word's uses now differ, and can't share a projection
             vectors, source = masks.drop(vectors[source], masks.rates.input_dropout), every_token
@@ -148,12 +237,19 @@ class LayeredDecoder(nnx.Module):
         if context.beside_words is not None:
             projected, source = projected[source] + context.beside_words, every_token
 
-        top = self.hidden[0].teacher_force(state[0], projected, source, packing)
-        for depth, layer in list(enumerate(self.hidden))[1:]:
-            top = layer.teacher_force(
-                state[depth], self._input(depth, top, masks), every_token, packing
-            )
-        return top, self._output_layers(top, context, _for_tokens(dropout.fork(3), packing))
+        x, attention = projected, []
+        for depth, (layer, image) in enumerate(zip(self.hidden, context.regions, strict=True)):
+            if isinstance(layer, AttendingLayer) and image is not None:
+                x, own_masks = x if depth else x[source], masks.fork(depth)
+                x, weights = layer.attend_to_all(state[depth], x, image, packing, own_masks)
+                attention.append(weights)
+            elif depth:
+                x = layer.teacher_force(
+                    state[depth], self._input(depth, x, masks), every_token, packing
+                )
+            else:
+                x = layer.teacher_force(state[0], x, source, packing)
+        return x, attention
 
     def _project_words(self, vectors: Float[Array, "rows word"]) -> Float[Array, "rows projected"]:
         """The words' share of the first layer's input, which takes its first columns."""
@@ -172,14 +268,10 @@ class LayeredDecoder(nnx.Module):
         layer, x = self.hidden[depth], dropout.fork(depth).drop(below, dropout.rates.dropout)
         return layer.input(x) if isinstance(layer, ProjectedLayer) else x
 
-    def _project_image(
-        self, features: Float[Array, "rows features"], dropout: Dropout
-    ) -> dict[str, Float[Array, "rows _"]]:
+    def _standardise(self, features: Float[Array, "rows features"], dropout: Dropout) -> Array:
         centred = features.astype(jnp.float32) - self.feature_mean[...][None, :]
         standard = centred / self.feature_divisor[...][None, :]
-        standard = dropout.drop(standard, dropout.rates.feature_dropout)
-        image = {name: dense(standard) for name, dense in self.image.items()}
-        return jax.tree.map(jax.nn.relu, image) if self.config.image_activation == "relu" else image
+        return dropout.drop(standard, dropout.rates.feature_dropout)
 
     def _advance(
         self,
@@ -192,9 +284,12 @@ class LayeredDecoder(nnx.Module):
         x = projected if context.beside_words is None else projected + context.beside_words
         states = []
         for depth, (layer, before) in enumerate(zip(self.hidden, state, strict=True)):
-            x = self._input(depth, x, dropout) if depth else x
-            shortcut = {"is_zero": is_zero} if isinstance(layer, RecurrentLayer) else {}
-            after, x = layer.step(before, x, **shortcut)
+            if isinstance(layer, AttendingLayer) and (image := context.regions[depth]) is not None:
+                after, x = layer.attend(before, x, image)
+            else:
+                x = self._input(depth, x, dropout) if depth else x
+                shortcut = {"is_zero": is_zero} if isinstance(layer, RecurrentLayer) else {}
+                after, x = layer.step(before, x, **shortcut)
             states.append(after)
         return tuple(states), x
 
@@ -222,3 +317,8 @@ class LayeredDecoder(nnx.Module):
 
 def _for_tokens(dropout: Dropout, packing: Packing) -> Dropout:
     return dropout.take(packing.row).fork(packing.step)
+
+
+def _images_of(rows: Int[Array, " n"], count: int, context: ImageContext) -> Int[Array, " n"]:
+    """The image of each of these rows, out of `count`."""
+    return rows // (count // next(map(len, jax.tree.leaves(context)), count))

@@ -1,8 +1,6 @@
-"""The decoder's hidden layers, and the registries of their kinds and of ST's cells."""
+"""The decoder's hidden layers: what each must do, and the paper's ST and CH."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from data_tools.registry import Registry
-from simnet.config.model import ModelConfig
-from simnet.models.cells import GRU, LSTM, Cell, CellState
+from simnet.models.cells import Cell, CellState
 from simnet.models.kernels.linear import Linear, matmul, uniform
 from simnet.models.kernels.packing import Packing
 from simnet.models.kernels.recurrence import recur
@@ -39,6 +35,10 @@ class LayerSpec:
     """The value of `--cell`."""
     precision: Precision = "float32"
     """The type in which the built-in layers multiply."""
+    below: str = ""
+    """The kind of the layer under it, if there is one."""
+    above: str = ""
+    """The kind of the layer over it, if there is one."""
 
 
 class Layer(nnx.Module):
@@ -114,20 +114,3 @@ class HiddenLayer(ProjectedLayer):
 
     def teacher_force(self, state: LayerState, x: Array, source: Array, packing: Packing) -> Array:
         return jnp.tanh(x)[source]
-
-
-BuildLayer = Callable[[LayerSpec, nnx.Rngs], Layer]
-
-CELLS = Registry[BuildLayer](
-    "cell", {"lstm": partial(RecurrentLayer, LSTM), "gru": partial(RecurrentLayer, GRU)}
-)
-LAYERS = Registry[BuildLayer](
-    "hidden layer", {"ST": lambda spec, rngs: CELLS[spec.cell](spec, rngs), "CH": HiddenLayer}
-)
-
-
-def check_registered(config: ModelConfig) -> None:
-    """Name any part of the model that no one has registered."""
-    CELLS[config.cell]
-    for kind in config.hidden_layout:
-        LAYERS[kind]

@@ -1,22 +1,24 @@
 """One self-contained HTML page about some runs. Its pictures are embedded, and its text escaped."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from data_tools.datasets import Example
 from data_tools.errors import InputError
 from data_tools.io.images import load_thumbnail
-from data_tools.io.storage import atomic_write
+from simnet.decoding.generator import WordAttention
+from simnet.encoders.catalog import EncoderSpec
+from simnet.reports.attention import AttentionMaps, data_url, write_html
 
 _THUMBNAIL_SIZE = 192
 _CURVES = {"loss": "Training loss", "CIDEr": "Validation CIDEr", "val_error": "Validation error"}
@@ -44,6 +46,9 @@ class CaptionerSection:
     captions: Mapping[Any, str]
     per_image: Mapping[Any, Mapping[str, float]]
     seen_in_training: int | None
+    attention: Mapping[Any, Sequence[WordAttention]]
+    encoder: EncoderSpec | None
+    """That of the regions, if there is attention to draw."""
 
 
 def write_page(
@@ -53,17 +58,17 @@ def write_page(
     gallery: Sequence[Example],
     split: str,
 ) -> None:
-    environment = Environment(
-        loader=PackageLoader("simnet.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.globals.update(
-        thumbnail=_thumbnail, curves=_curves, scatter=_scatter, sort_keys=_sort_keys
-    )
-    page = environment.get_template("page.html").render(
-        towers=towers, captioners=captioners, gallery=gallery, split=split
-    )
-    with atomic_write(path) as file:
-        file.write(page.encode(errors="replace"))
+    drawing: dict[str, Any] = {"thumbnail": _thumbnail, "curves": _curves, "scatter": _scatter}
+    drawing |= {"sort_keys": _sort_keys, "attention": _attention}
+    shown = {"towers": towers, "captioners": captioners, "gallery": gallery, "split": split}
+    write_html(path, "page.html", **drawing, **shown)
+
+
+def _attention(run: CaptionerSection, example: Example) -> AttentionMaps | None:
+    if run.encoder and example.path:
+        with suppress(InputError):
+            return AttentionMaps.draw(example.path, run.encoder, run.attention[example.id])
+    return None
 
 
 def _sort_keys(example: Example, runs: Sequence[CaptionerSection]) -> tuple[float, float]:
@@ -107,7 +112,7 @@ def _plot(figure: Figure) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(content := io.BytesIO(), format="png", dpi=110)
-    return _embedded("png", content)
+    return data_url(Image.open(content), "png")
 
 
 def _thumbnail(example: Example) -> str | None:
@@ -118,9 +123,4 @@ def _thumbnail(example: Example) -> str | None:
         picture = load_thumbnail(example.path, _THUMBNAIL_SIZE)
     except InputError:
         return None
-    picture.save(content := io.BytesIO(), "JPEG", quality=70)
-    return _embedded("jpeg", content)
-
-
-def _embedded(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return data_url(picture, "jpeg")

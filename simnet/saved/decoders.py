@@ -1,5 +1,6 @@
 """A decoder as it is stored, pretrained or fine-tuned, with all that it takes to use it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data_tools.datasets.identity import Keys
-from data_tools.errors import InputError
+from data_tools.errors import InputError, check_range
+from data_tools.features.files import MAX_WIDTH as MAX_ROW
+from data_tools.features.regions import ImageFeatures
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import TextConfig, Vocabulary
 from simnet.config.decoding import SearchConfig
@@ -36,6 +39,19 @@ PRETRAINED, CAPTIONER = "pretrained", "captioner"
 
 
 @dataclass(frozen=True)
+class RegionShape:
+    count: int
+    width: int
+
+    def __post_init__(self) -> None:
+        check_range("count", self.count, 1, MAX_ROW)
+        check_range("width", self.width, 1, MAX_ROW)
+
+    def __str__(self) -> str:
+        return f"{self.count:,} regions that are {self.width:,} wide"
+
+
+@dataclass(frozen=True)
 class DecoderDescription:
     model: ModelConfig
     text: TextConfig
@@ -44,6 +60,12 @@ class DecoderDescription:
     decoding: SearchConfig
     topics: int = 0
     """If it is above 0, the decoder reads its neighbours' topics and words, not the features."""
+    regions: RegionShape | None = None
+    """Of each image, if the decoder attends to them."""
+
+    @property
+    def grid(self) -> int:
+        return math.isqrt(self.regions.count) if self.regions else 0
 
     @classmethod
     def read(cls, folder: Path, *kinds: str) -> "DecoderDescription":
@@ -57,6 +79,9 @@ class DecoderDescription:
             Vocabulary(read_words(folder, document, "vocabulary")),
             read_record(folder, document, "decoding", SearchConfig),
             topics,
+            read_record(folder, document, "regions", RegionShape)
+            if document.get("regions")
+            else None,
         )
 
     def write(
@@ -77,7 +102,8 @@ class DecoderDescription:
         from simnet.models.decoder import LayeredDecoder
 
         sizes = self.topics or self.encoder.width, len(self.vocabulary)
-        return LayeredDecoder(self.model, *sizes, nnx.Rngs(seed), precision, self.topics > 0)
+        extras = self.topics > 0, self.regions.width if self.regions else 0
+        return LayeredDecoder(self.model, *sizes, nnx.Rngs(seed), precision, *extras)
 
 
 @dataclass(frozen=True)
@@ -97,7 +123,7 @@ class SavedDecoder:
         return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
 
     def decoder(self, precision: Precision) -> "LayeredDecoder":
-        from simnet.models.layers import check_registered
+        from simnet.models.registries import check_registered
 
         try:
             check_registered(self.description.model)
@@ -127,6 +153,29 @@ class SavedDecoder:
         if not np.isfinite(features).all():
             raise InputError("The features hold NaN or infinity.")
         return features
+
+    def checked_images(self, features: np.ndarray, regions: np.ndarray | None) -> ImageFeatures:
+        """As in a feature file, `features` may hold the regions, whose mean is then the vector."""
+        if np.ndim(features) == 3 and regions is None:
+            features, regions = np.asarray(features, np.float32).mean(axis=1), features
+        vectors = self.checked_rows(features)
+        if not self.description.regions:
+            return ImageFeatures(vectors)
+        self.check_regions(
+            None if regions is None else np.shape(regions)[1:], "the array `regions`"
+        )
+        regions = np.asarray(regions, np.float32)
+        if len(regions) != len(vectors) or not np.isfinite(regions).all():
+            raise InputError("The regions must be finite, with a row for each row of features.")
+        return ImageFeatures(vectors, regions)
+
+    def check_regions(self, shape: Sequence[int] | None, source: object) -> None:
+        if (own := self.description.regions) and tuple(shape or ()) != (own.count, own.width):
+            found = " x ".join(map(str, shape or ())) or "none"
+            raise InputError(
+                f"The model in {self.folder} attends to {own}, but {source} gives {found}. "
+                f"`simnet extract --regions --grid {self.description.grid}` writes an encoder's."
+            )
 
     def check_features(self, found: EncoderRecord, source: object) -> None:
         if not self.description.encoder.fits(found):

@@ -19,7 +19,7 @@ from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig
 from simnet.config.files import PRESET_NAMES, read_preset
 from simnet.config.layering import Command, given_settings, layer
 from simnet.config.settings import Settings, checked, hints_of, settings_of, with_settings
-from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.vit_configs import is_known
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
 from simnet.saved.models import DESCRIPTION_FILE, locate, read_description
 from simnet.saved.runs import RUN_FILE, read_run, recorded_settings
@@ -118,7 +118,7 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
     found |= (data := recorded_data(init, given))
     if version == 1 and given.get("data") and "data" not in data:
         found.pop("split_seed", None)  # such a run drew other data's splits with seed 0
-    found["encoder"] = description.encoder.name if description.encoder.name in ENCODERS else None
+    found["encoder"] = description.encoder.name if is_known(description.encoder.name) else None
     if recorded := recorded_settings(init):
         found["freeze_embedding"] = bool(recorded.get("freeze_embedding"))
     is_untrained = description.topics and document["kind"] == PRETRAINED

@@ -6,6 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import Capacity
 from simnet.config.model import HeadConfig
 from simnet.models.decoder import LayeredDecoder, Statistic
@@ -59,7 +60,7 @@ class SimilarityNetwork(nnx.Module):
 
     def __call__(
         self,
-        features: Float[Array, "pairs 2 features"],
+        features: Float[Array, "pairs 2 features"] | ImageFeatures,
         targets: Int[Array, "pairs 2 steps"],
         cos: Float[Array, " pairs"],
         capacity: Capacity,
@@ -69,7 +70,8 @@ class SimilarityNetwork(nnx.Module):
         rows = jnp.arange(2 * len(cos))
         dropout = dropout.take(rows // 2).fork(rows % 2)
         packing = pack(targets.reshape(len(rows), -1), capacity)
-        context, state = self.tower.start(features.reshape(len(rows), -1), dropout)
+        images = jax.tree.map(lambda part: part.reshape(len(rows), *part.shape[2:]), features)
+        context, state = self.tower.start(images, dropout)
         top, logits = self.tower.teacher_force(context, state, packing, dropout)
         if self.reads_words:
             words = packing.mean(jax.nn.softmax(logits))

@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import NO_ITEM, Capacity, capacity_of, make_batches, take
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.model import DropoutConfig
@@ -54,7 +55,7 @@ def predict(
     network: SimilarityNetwork,
     pairs: Pairs,
     table: CaptionTable,
-    features: Float[np.ndarray, "images width"],
+    features: ImageFeatures,
 ) -> Float[np.ndarray, "pairs metrics"]:
     """Always from the same captions, so that epochs can be compared."""
     predicted = np.empty_like(pairs.psi)
@@ -63,7 +64,11 @@ def predict(
     batches = pair_batches(pairs, table, _VALIDATION_BATCH, np.random.default_rng(0))
     capacity, network = capacity_of(batches["targets"]), jax.device_put(network)
     for step, places in enumerate(batches["pair"]):
-        inputs = features[batches["images"][step]], batches["targets"][step], batches["cos"][step]
+        inputs = (
+            features.take(batches["images"][step]),
+            batches["targets"][step],
+            batches["cos"][step],
+        )
         real = places != NO_ITEM
         predicted[places[real]] = np.asarray(_predict(network, *inputs, capacity))[real]
     return predicted
@@ -82,7 +87,11 @@ def predict_from_cos(
 
 @partial(jax.jit, static_argnums=4)
 def _predict(
-    network: SimilarityNetwork, features: Array, targets: Array, cos: Array, capacity: Capacity
+    network: SimilarityNetwork,
+    features: ImageFeatures,
+    targets: Array,
+    cos: Array,
+    capacity: Capacity,
 ) -> Array:
     return network(features, targets, cos, capacity)
 

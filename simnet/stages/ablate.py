@@ -89,7 +89,11 @@ def run_ablation(
         raise InputError(f"--out {out} can't be used as a folder ({error.strerror}).") from error
     # The first job of an array fills the caches, and the others then find them full.
     with FileLock(out / ".lock"):
-        data = load_training_data(runs[0].from_scratch(), precision)
+        configs = [each.from_scratch() for each in runs]
+        attending = next((each for each in configs if each.model.wanted_grid), configs[0])
+        if attending is not configs[0] and not attending.extraction.features:
+            load_training_data(attending, precision)  # one pass gives the regions and the vectors
+        data = load_training_data(configs[0], precision)
         split = claim_folder(runs, config, typed, data, precision)
         done = {(row.arm, row.facts.seed) for row in read_rows(out / RUNS_FILE)}
         own = [run for run in runs[grid.job :: grid.jobs] if (run.arm, run.seed) not in done]

@@ -82,11 +82,14 @@ def _inputs_of_arms(
     known: dict[object, dict[str, str | None]] = {}
     for arm, run in {run.arm: run for run in runs}.items():
         config = run.from_scratch()
-        if (key := (config.source, config.extraction, config.text, config.words)) not in known:
+        key = config.source, config.extraction, config.text, config.words, config.model.wanted_grid
+        if key not in known:
             own = load_training_data(config, precision) if known else data
             inputs = plan_decoder(config, own, config.search).fingerprints
             # An encoder's last bits differ between machines, so its weights stand for its features.
             known[key] = inputs | {"features": own.encoder.weights or inputs["features"]}
+            if own.encoder.weights:
+                known[key].pop("regions", None)
         arms[str(arm)] = known[key] | {"plug-in code": plugin_code(config)}
     return arms
 

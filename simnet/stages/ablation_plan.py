@@ -155,7 +155,7 @@ def seconds_for(run: PlannedRun, data: TrainingData, precision: Precision) -> fl
     lengths = [len(caption) for image in data.tokens[: data.training] for caption in image]
     length = sum(min(each, config.text.max_length) + 1 for each in lengths) / len(lengths)
     width, layout = config.model.hidden_size, config.model.layout
-    hidden = width**2 * (7 * layout.count("ST") + len(layout))
+    hidden = width**2 * (7 * layout.count("ST") + 11 * layout.count("TF") + len(layout))
     stages = [(config.training, len(lengths), hidden + width * len(data.vocabulary))]
     if run.pretraining and run.pretraining.objective == "paper":
         pairs = run.pretraining.quadruples.pairs or _PAIRS_PER_IMAGE * data.training

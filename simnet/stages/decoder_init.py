@@ -8,6 +8,7 @@ from jaxtyping import Float32
 
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
+from data_tools.features.regions import RegionStore
 from data_tools.io.progress import say, warn
 from data_tools.io.storage import fingerprint
 from data_tools.io.tensor_files import Tensors, checksum
@@ -19,17 +20,18 @@ from simnet.config.commands import FinetuneConfig, RunConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.settings import flag, settings_of
 from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.vit_configs import find_encoder, is_vit_name
 from simnet.models.decoder import LayeredDecoder
-from simnet.models.layers import CELLS, LAYERS
+from simnet.models.registries import CELLS, LAYERS
 from simnet.models.weights import weights_of, with_weights
 from simnet.runtime import Precision
-from simnet.saved.decoders import DecoderDescription, SavedDecoder
+from simnet.saved.decoders import DecoderDescription, RegionShape, SavedDecoder
 from simnet.similarity.index import ImageTokens, NeighbourIndex
 from simnet.similarity.neighbours import FeatureRows, Neighbours
 from simnet.stages.training_data import TrainingData
 from simnet.training.objectives import OBJECTIVES
 
-_BLOCK = 4096
+_BLOCK, _REGIONS_FOR_STATISTICS = 4096, 20_000
 _VARIANCE_FLOOR = 0.01  # of the mean variance, so that a nearly dead feature isn't blown up
 # Adam moves every weight alike, so thousands of unit inputs would saturate the gates within steps.
 _FEATURE_LENGTH = 6
@@ -96,12 +98,17 @@ def plan_decoder(
         init.decoder("float32")  # checks the weights' shapes
     else:
         weights = _from_the_data(inputs, data.tokens[: data.training], vocabulary, config.text)
+        if data.regions is not None:
+            weights |= _region_statistics(data.regions, data.training)
     fingerprints = {
         "plug-in code": plugin_code(config),
         "word vectors": checksum(vectors) if vectors else None,
         "starting model": fingerprint(checksum(init.weights), vocabulary.words) if init else None,
     }
-    description = DecoderDescription(model, config.text, data.encoder, vocabulary, beam, topics)
+    regions = None if data.regions is None else RegionShape(*data.regions.shape[1:])
+    description = DecoderDescription(
+        model, config.text, data.encoder, vocabulary, beam, topics, regions
+    )
     return DecoderInit(
         description, weights, vectors, frozen, data.fingerprints() | fingerprints, index, neighbours
     )
@@ -110,7 +117,9 @@ def plan_decoder(
 def plugin_code(config: RunConfig) -> str | None:
     """A fingerprint of the plug-ins that a run uses. A part that is missing is refused."""
     used: list[tuple[Registry[Any], Any]] = [(LAYERS, kind) for kind in config.model.hidden_layout]
-    used += [(CELLS, config.model.cell), (ENCODERS, config.extraction.encoder)]
+    used.append((CELLS, config.model.cell))
+    if (encoder := config.extraction.encoder) and not is_vit_name(encoder):
+        used.append((ENCODERS, find_encoder(encoder).name))
     if isinstance(config, FinetuneConfig):
         used += [(OBJECTIVES, config.objective), (METRIC_BUILDERS, config.selection_metric)]
     code = [registry.code.get(name) for registry, name in used if name and registry[name]]
@@ -175,12 +184,24 @@ def _from_the_data(
     features: FeatureRows, captions: ImageTokens, vocabulary: Vocabulary, text: TextConfig
 ) -> Tensors:
     """The inputs' statistics, and output biases that give each word its frequency."""
+    mean, divisor = _statistics(features)
+    targets = CaptionTable.build(captions, vocabulary, text).targets
+    odds = np.log1p(np.bincount(targets[targets != NO_WORD], minlength=len(vocabulary)))
+    return {"feature_mean": mean, "feature_divisor": divisor, "words.bias": odds - odds.mean()}
+
+
+def _region_statistics(regions: RegionStore | np.ndarray, training: int) -> Tensors:
+    """From evenly spaced training images, since all of them needn't fit in memory."""
+    stride = -(-training * regions.shape[1] // _REGIONS_FOR_STATISTICS)
+    mean, divisor = _statistics(
+        regions[np.arange(0, training, stride)].reshape(-1, regions.shape[2])
+    )
+    return {"regions.mean": mean, "regions.divisor": divisor}
+
+
+def _statistics(features: FeatureRows) -> tuple[np.ndarray, np.ndarray]:
     mean = features.mean(axis=0, dtype=np.float64)
     blocks = (features[start : start + _BLOCK] for start in range(0, len(features), _BLOCK))
     variance = sum(np.square(block - mean).sum(axis=0) for block in blocks) / len(features)
     deviation = np.sqrt(variance + (_VARIANCE_FLOOR * np.mean(variance) or 1))
-    divisor = deviation * max(1, np.sqrt(len(mean)) / _FEATURE_LENGTH)
-
-    targets = CaptionTable.build(captions, vocabulary, text).targets
-    odds = np.log1p(np.bincount(targets[targets != NO_WORD], minlength=len(vocabulary)))
-    return {"feature_mean": mean, "feature_divisor": divisor, "words.bias": odds - odds.mean()}
+    return mean, deviation * max(1, np.sqrt(len(mean)) / _FEATURE_LENGTH)

@@ -33,7 +33,7 @@ from simnet.saved.recorded import count_seen, recorded_data, training_images
 from simnet.saved.runs import RUN_FILE
 
 if TYPE_CHECKING:
-    from simnet.decoding.generator import Caption, CaptionGenerator, MemberFeatures
+    from simnet.decoding.generator import Caption, CaptionGenerator, MemberFeatures, WordAttention
 
 _FOREIGN_SHARE = 0.05  # of letters outside ASCII; Vietnamese has about a quarter
 _DANGLING_SHARE = 0.05
@@ -54,6 +54,7 @@ class Evaluation:
     """Counts of faulty captions and, for a model, its perplexity and variety."""
     baseline: Scores | None = None
     differences: dict[str, Difference] = field(default_factory=dict)
+    attention: Mapping[ImageId, Sequence["WordAttention"]] = field(default_factory=dict)
 
 
 def run(config: EvaluateConfig) -> dict[str, Any]:
@@ -76,7 +77,7 @@ def run(config: EvaluateConfig) -> dict[str, Any]:
     return undefined_as_null(result)
 
 
-def score_model(config: EvaluateConfig) -> Evaluation:
+def score_model(config: EvaluateConfig, attention: bool = False) -> Evaluation:
     """Data flags that were not given take the values of the run that made the model."""
     members = read_members(config.model)
     text = members[0].description.text
@@ -101,15 +102,17 @@ def score_model(config: EvaluateConfig) -> Evaluation:
     features, seen = [], []
     for member, each in zip(members, configs, strict=True):
         found = features_for(member, examples, each.extraction, precision)
-        features.append(found.values)
+        features.append(found.images)
         seen.append(count_seen(training_images(member), examples, found, member.folder))
-    best = [captions[0] for captions in generator.generate(features, config.decoding)]
+    best = [captions[0] for captions in generator.generate(features, config.decoding, 0, attention)]
     captions = {example.id: caption.text for example, caption in zip(examples, best, strict=True)}
     evaluation = _score(captions, examples, config)
-    traits = {"perplexity": _perplexity(generator, members[0], features, examples)}
+    traits: dict[str, Any] = {"perplexity": _perplexity(generator, members[0], features, examples)}
     traits |= variety(best, dataset.split("train"), config.tokens)
     most = max(seen, key=lambda count: 0.5 if count is None else count)  # unknown is worse than 0
-    return replace(evaluation, traits=traits | evaluation.traits | {"seen_in_training": most})
+    traits |= evaluation.traits | {"seen_in_training": most}
+    looks = {example.id: each.attention for example, each in zip(examples, best, strict=True)}
+    return replace(evaluation, traits=traits, attention=looks)
 
 
 def _score_results(config: EvaluateConfig) -> Evaluation:
@@ -209,8 +212,8 @@ def _perplexity(
         tokens, member.description.vocabulary, replace(text, max_length=MAX_LENGTH)
     )
     by_length = np.argsort(table.lengths)  # a batch costs as much as its longest caption
-    rows = [each[table.images[by_length]] for each in features]
-    total = generator.log_likelihood(rows, table.targets[by_length]).sum(dtype=np.float64)
+    targets, owners = table.targets[by_length], table.images[by_length]
+    total = generator.log_likelihood(features, targets, owners).sum(dtype=np.float64)
     return math.exp(-total / table.lengths.sum())
 
 

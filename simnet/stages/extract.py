@@ -26,12 +26,16 @@ def run(config: ExtractConfig) -> dict[str, Any]:
         raise InputError(f"--out {out} must name a file that ends in .npz, such as features.npz.")
     source = config.source
     examples = _examples(source)
+    grid = config.grid if config.regions or "grid" in config.given else 0
     features = load_features(
         examples,
         FeatureConfig(config.encoder, config.encoder_weights, skip_damaged=config.skip_damaged),
         default_encoder="vgg16" if source.data or source.images else "resnet50",
         precision=runtime.start(config.runtime),
+        grid=grid,
     )
+    if grid and features.regions is None:
+        raise InputError(f"{features.encoder} gives no regions. Leave --regions and --grid out.")
     if not features.names:
         raise InputError(f"No image could be read, so {out} was not written. Check the images.")
     if not _holds(out, features):
@@ -40,7 +44,8 @@ def run(config: ExtractConfig) -> dict[str, Any]:
         features.values.shape,
         {"encoder": features.encoder, "weights": features.weights},
     )
-    return {"out": str(config.out), "images": images, "width": width, **origin}
+    regions = None if features.regions is None else list(features.regions.shape[1:])
+    return {"out": str(config.out), "images": images, "width": width, **origin, "regions": regions}
 
 
 def _examples(source: DataSource) -> tuple[Example, ...]:
@@ -87,7 +92,10 @@ def _uncaptioned(folder: Path) -> tuple[Example, ...]:
 def _holds(path: Path, features: Features) -> bool:
     try:
         file = FeatureFile(path)
-        alike = (file.names, file.weights) == (features.names, features.weights)
-        return alike and np.array_equal(file.read().values, features.values)
+        if (file.names, file.weights) != (features.names, features.weights):
+            return False
+        held = file.read(regions=True)
+        ours, theirs = (getattr(each.regions, "checksums", []) for each in (features, held))
+        return np.array_equal(held.values, features.values) and np.array_equal(ours, theirs)
     except InputError:
         return False

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
+from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import warn
 from data_tools.metrics import METRICS, score
 from data_tools.text.batching import capacity_of
@@ -28,7 +28,12 @@ from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder, p
 from simnet.stages.training_data import TrainingData, load_training_data
 from simnet.training.end_to_end import Pixels, encoder_weights, first_encoder
 from simnet.training.loop import OnEpoch, Stage, fit
-from simnet.training.objectives import CaptionNetwork, caption_batches, caption_loss
+from simnet.training.objectives import (
+    CaptionNetwork,
+    caption_batches,
+    caption_loss,
+    grouped_batches,
+)
 from simnet.training.self_critical import SelfCritical
 from simnet.training.trainer import ImageStore, Metrics, Task
 
@@ -74,9 +79,12 @@ def _warn_of_idle_flags(config: FinetuneConfig) -> None:
 def _with_own_search(
     config: FinetuneConfig, data: TrainingData, precision: runtime.Precision, plain: float
 ) -> Metrics:
-    saved, features = SavedDecoder.read(config.out, CAPTIONER), data.features[data.training :]
+    saved, features = (
+        SavedDecoder.read(config.out, CAPTIONER),
+        data.images.take(slice(data.training, None)),
+    )
     if config.train_encoder:
-        features = features_for(saved, data.validation, config.extraction, precision).values
+        features = features_for(saved, data.validation, config.extraction, precision).images
     result = validate_captions(generator_for([saved], precision), features, data, config)
     if config.memory != "none" and result["CIDEr"] < plain:
         warn(
@@ -102,14 +110,17 @@ def build_task(
     table = CaptionTable.build(data.tokens[: data.training], description.vocabulary, config.text)
 
     beam, memory = SearchConfig() if _is_slow(config) else config.search, {}
-    images: ImageStore = (
-        Pixels(data.examples, encoder.spec.image_size) if encoder else data.features
+    images: ImageStore | ImageFeatures = (
+        Pixels(data.examples, encoder.spec) if encoder else data.features
     )
     if init and first.index and first.neighbours:
         memory, images = init.part("memory"), TrainingInputs(first.index, first.neighbours)
     elif config.memory != "none":
         training = data.features[: data.training], data.tokens[: data.training]
         memory = build_index(*training, description.vocabulary, config.memory)
+    if description.regions and not encoder:
+        images = ImageFeatures(images, data.regions)
+    batches = grouped_batches if description.regions else caption_batches
 
     def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
         decoders, inputs = (
@@ -130,9 +141,11 @@ def build_task(
         description.write(config.out, CAPTIONER, weights, data.training_images, **used)
 
     return Task(
-        model=CaptionNetwork(first.build(config.training.seed, precision), encoder),
+        model=CaptionNetwork(
+            first.build(config.training.seed, precision), encoder, description.grid
+        ),
         images=images,
-        batches=partial(caption_batches, table, config.training.batch_size),
+        batches=partial(batches, table, config.training.batch_size),
         layout=lambda batches: capacity_of(batches["targets"]),
         loss=partial(
             caption_loss, config.objective, _dropout(config, first), config.label_smoothing
@@ -171,7 +184,7 @@ def _dropout(config: FinetuneConfig, first: DecoderInit) -> DropoutConfig:
 
 def validate_captions(
     generator: CaptionGenerator,
-    features: Float[np.ndarray, "images width"],
+    features: ImageFeatures,
     data: TrainingData,
     config: FinetuneConfig,
 ) -> Metrics:
@@ -195,10 +208,8 @@ def _warn_if_collapsed(captions: list[str]) -> None:
         )
 
 
-def validation_features(
-    network: CaptionNetwork, data: TrainingData
-) -> Float[np.ndarray, "n width"]:
+def validation_features(network: CaptionNetwork, data: TrainingData) -> ImageFeatures:
     if network.encoder is None:
-        return data.features[data.training :]
+        return data.images.take(slice(data.training, None))
     encoder = Encoder(network.encoder, TRAINED, network.tower.precision)
-    return encode_examples(encoder, data.validation).values
+    return encode_examples(encoder, data.validation, network.grid).images

@@ -168,7 +168,7 @@ def build_task(
     table = CaptionTable.build(data.tokens, data.vocabulary, config.text)
 
     def validate(network: SimilarityNetwork) -> tuple[float, Metrics]:
-        errors = _errors(predict(network, validation, table, data.features), validation, config)
+        errors = _errors(predict(network, validation, table, data.images), validation, config)
         # Choosing the control's epoch by the true ψ would let some of it in.
         selection_score = 0.0 if config.target.shuffle_targets else -errors["all"]
         return selection_score, {"val_error": errors["all"], "val_errors": errors}
@@ -184,7 +184,7 @@ def build_task(
     decoder = first.build(seed, precision)
     return Task(
         model=SimilarityNetwork(decoder, config.head, training.cos, training.psi, rngs),
-        images=data.features,
+        images=data.features if data.regions is None else data.images,
         batches=partial(pair_batches, training, table, config.training.batch_size),
         layout=lambda batches: capacity_of(batches["targets"]),
         loss=partial(similarity_loss, config.regularisation),

@@ -20,9 +20,11 @@ from simnet import runtime
 from simnet.config.commands import EvaluateConfig, PretrainConfig, ReportConfig, TargetConfig
 from simnet.config.model import HeadConfig
 from simnet.config.settings import settings_of, with_settings
+from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.vit_configs import find_encoder, is_known
 from simnet.models.weights import with_weights
 from simnet.reports.page import CaptionerSection, PretrainingSection, write_page
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
 from simnet.saved.models import read_description, read_record
 from simnet.saved.recorded import configure, recorded_data
 from simnet.saved.runs import METRICS_FILE, read_run, recorded_settings
@@ -62,7 +64,9 @@ def run(config: ReportConfig) -> None:
         if kind == PRETRAINED:
             towers.append(_tower(name, folder, with_settings(PretrainConfig(), own)))
             continue
-        scored = score_model(configure(EvaluateConfig, data | {"model": folder, "split": split}))
+        encoder = _attended_encoder(folder, own.get("encoder_weights"))
+        scoring = configure(EvaluateConfig, data | {"model": folder, "split": split})
+        scored = score_model(scoring, attention=bool(encoder))
         examples = examples or [
             e for e in _with_pictures(with_settings(DataSource(), own)) if e.split == split
         ]
@@ -72,9 +76,27 @@ def run(config: ReportConfig) -> None:
             )
         found = scored.scores.corpus, scored.intervals, scored.captions, scored.scores.per_image()
         captioners.append(
-            CaptionerSection(name, _epochs(folder), *found, scored.traits["seen_in_training"])
+            CaptionerSection(
+                name,
+                _epochs(folder),
+                *found,
+                scored.traits["seen_in_training"],
+                scored.attention,
+                encoder,
+            )
         )
     write_page(config.out, towers, captioners, _evenly(examples, config.gallery), split)
+
+
+def _attended_encoder(folder: Path, weights: Path | None) -> EncoderSpec | None:
+    """None unless the model has regions whose places in the picture are known."""
+    about = DecoderDescription.read(folder, CAPTIONER)
+    if not about.regions:
+        return None
+    if is_known(about.encoder.name) and about.grid**2 == about.regions.count:
+        return find_encoder(str(about.encoder.name), weights)
+    warn(f"{folder} has no attention maps, since its regions come from an unknown encoder")
+    return None
 
 
 def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSection:
@@ -84,7 +106,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSectio
     )
     about, settings = saved.description, read_run(folder)["settings"]
     target = TargetConfig(tuple(settings["psi_metrics"]), settings["psi_target"])
-    config = with_settings(config, vars(about.text) | vars(target))
+    config = with_settings(config, vars(about.text) | vars(about.model) | vars(target))
     precision = runtime.start(config.runtime)
     corpus = load_training_data(config, precision, saved)
     found = {example.name: example for example in _with_pictures(config.source)}
@@ -100,7 +122,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSectio
     )
     network = jax.device_put(with_weights(network, saved.weights))
     table = CaptionTable.build(corpus.tokens, about.vocabulary, about.text)
-    predicted = predict(network, pairs, table, corpus.features)
+    predicted = predict(network, pairs, table, corpus.images)
 
     members = [
         np.flatnonzero(quadruples.clusters == each) for each in np.unique(quadruples.clusters)

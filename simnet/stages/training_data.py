@@ -1,5 +1,6 @@
 """The training and validation splits as both stages need them. The test split is never touched."""
 
+import math
 import sys
 from dataclasses import dataclass
 
@@ -10,12 +11,15 @@ from data_tools.datasets import Example
 from data_tools.datasets.identity import Keys, keys_to_record
 from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
+from data_tools.features.files import Features
+from data_tools.features.regions import ImageFeatures, RegionStore
 from data_tools.io.progress import say, warn
 from data_tools.io.storage import fingerprint
 from data_tools.text.checks import training_faults
 from data_tools.text.tokenizer import tokenize
 from data_tools.text.vocabulary import SPECIAL_WORDS, Vocabulary
-from simnet.config.commands import RunConfig
+from simnet.config.commands import PretrainConfig, RunConfig
+from simnet.config.model import ModelConfig
 from simnet.encoders.features import load_features
 from simnet.runtime import Precision
 from simnet.saved.decoders import SavedDecoder
@@ -37,6 +41,11 @@ class TrainingData:
     vocabulary: Vocabulary
     training_images: Keys
     """Of this run's, and of those that the starting model was trained on."""
+    regions: RegionStore | np.ndarray | None = None
+
+    @property
+    def images(self) -> ImageFeatures:
+        return ImageFeatures(self.features, self.regions)
 
     @property
     def validation(self) -> list[Example]:
@@ -44,7 +53,10 @@ class TrainingData:
 
     def fingerprints(self) -> dict[str, str]:
         data = data_fingerprint(self.examples, self.tokens)
-        return {"data": data, "features": fingerprint(self.features)}
+        found = {"data": data, "features": fingerprint(self.features)}
+        if isinstance(self.regions, RegionStore):
+            found["regions"] = fingerprint(self.regions.checksums)
+        return found
 
 
 def load_training_data(
@@ -55,11 +67,20 @@ def load_training_data(
     examples = dataset.split("train") + dataset.split("val")
     _check_splits(examples, config)
 
+    grid = config.model.wanted_grid
+    if isinstance(config, PretrainConfig) and config.objective == "embedding":
+        grid = 0  # it trains no decoder
+    elif init and init.part("tower"):
+        grid = init.description.grid
     if init:
-        features = features_for(init, examples, extraction, precision)
+        features = features_for(init, examples, extraction, precision, grid)
     else:
         default = "vgg16" if source.data else "resnet50"
-        features = load_features(examples, extraction, default_encoder=default, precision=precision)
+        features = load_features(
+            examples, extraction, default_encoder=default, precision=precision, grid=grid
+        )
+    if grid:
+        _check_regions(features, config)
     encoded = set(features.names)
     examples = [example for example in examples if example.name in encoded]
     _check_splits(examples, config)
@@ -89,7 +110,9 @@ def load_training_data(
     if init and (earlier := training_images(init)) is not None:
         count_seen(earlier, examples[training:], features.after(training), init.folder)
         keys = np.union1d(keys, earlier)
-    return TrainingData(examples, training, features.values, encoder, tokens, vocabulary, keys)
+    return TrainingData(
+        examples, training, features.values, encoder, tokens, vocabulary, keys, features.regions
+    )
 
 
 def _check_splits(examples: list[Example], config: RunConfig) -> None:
@@ -97,4 +120,20 @@ def _check_splits(examples: list[Example], config: RunConfig) -> None:
         raise InputError(
             f"{config.source.data} has no images in the {min(missing)} split, and training needs "
             "both train and val. `simnet check` shows what was read."
+        )
+
+
+def _check_regions(features: Features, config: RunConfig) -> None:
+    source, model = config.extraction.features or features.encoder, config.model
+    if features.regions is None:
+        if "AT" in model.layout:
+            raise InputError(
+                f"An AT layer attends to regions, and {source} gives only a vector for each image. "
+                "`simnet extract --regions` writes those of a built-in encoder or a ViT."
+            )
+        say(f"{source} gives no regions, so the TF layers see each image's vector")
+    elif model.grid not in (ModelConfig.grid, math.sqrt(count := features.regions.shape[1])):
+        raise InputError(
+            f"{source} has {count:,} regions for each image, which are used as they are. "
+            f"Leave --grid out, or extract with --grid {model.grid}."
         )

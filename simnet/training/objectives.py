@@ -1,5 +1,6 @@
 """Fine-tuning's objectives, each of which gives a loss for every next word."""
 
+import math
 from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from data_tools.errors import InputError
+from data_tools.features.regions import ImageFeatures
 from data_tools.registry import Registry
-from data_tools.text.batching import Capacity, make_batches, take
+from data_tools.text.batching import NO_ITEM, Capacity, make_batches, take
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.model import DropoutConfig
 from simnet.encoders.layers import Network
@@ -20,6 +22,8 @@ from simnet.models.dropout import Dropout
 from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
 from simnet.training.trainer import Batch, Batches
+
+_CAPTIONS_IN_A_ROW = 5
 
 
 class Predictions(NamedTuple):
@@ -51,11 +55,16 @@ OBJECTIVES = Registry[Objective]("objective", {"cross-entropy": attrgetter("cros
 class CaptionNetwork(nnx.Module):
     """With an encoder it takes pixels, and without one features."""
 
-    def __init__(self, decoder: LayeredDecoder, encoder: Network | None = None) -> None:
+    def __init__(
+        self, decoder: LayeredDecoder, encoder: Network | None = None, grid: int = 0
+    ) -> None:
+        self.grid = grid
         self.tower, self.encoder = decoder, encoder  # stored weights' names begin with these
 
-    def features(self, images: Array) -> Float[Array, "rows features"]:
-        return images if self.encoder is None else self.encoder(images, self.tower.precision)
+    def features(self, images: Array) -> ImageFeatures:
+        if self.encoder is None:
+            return ImageFeatures.of(images)
+        return self.encoder.features(images, self.tower.precision, self.grid)
 
 
 def caption_batches(
@@ -63,6 +72,23 @@ def caption_batches(
 ) -> Batches:
     order = make_batches(table.lengths, batch_size, generator)
     return {"images": take(table.images, order), "targets": take(table.targets, order)}
+
+
+def grouped_batches(
+    table: CaptionTable, batch_size: int, generator: np.random.Generator
+) -> Batches:
+    """Each row has several captions of one image, whose regions are read and projected once."""
+    counts, images = np.diff(table.starts), table.images
+    size = min(_CAPTIONS_IN_A_ROW, batch_size, math.ceil(counts.mean()))
+    rows_of_image = -(-counts // size)
+    first_places = size * (np.cumsum(rows_of_image) - rows_of_image)
+    shuffled = np.lexsort((generator.random(len(images)), images))
+    rows = np.full(size * rows_of_image.sum(), NO_ITEM)
+    rows[first_places[images] + np.arange(len(images)) - table.starts[images]] = shuffled
+    rows = rows.reshape(-1, size)
+    lengths = take(table.lengths, rows).clip(0).sum(axis=1)
+    captions = take(rows, make_batches(lengths, batch_size // size, generator))
+    return {"images": take(images, captions[..., 0]), "targets": take(table.targets, captions)}
 
 
 def caption_loss(
@@ -74,8 +100,13 @@ def caption_loss(
     capacity: Capacity,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     decoder, dropout = network.tower, Dropout(rates, batch["seeds"])
-    packing, features = pack(batch["targets"], capacity), network.features(batch["images"])
-    hidden, logits = decoder.teacher_force(*decoder.start(features, dropout), packing, dropout)
+    images, targets = network.features(batch["images"]), batch["targets"]
+    started, features = decoder.start(images, dropout), images.vectors
+    if targets.ndim == 3:  # from `grouped_batches`
+        owners, numbers = jnp.indices(targets.shape[:2]).reshape(2, -1)
+        dropout, features = dropout.take(owners).fork(numbers), features[owners]
+    packing = pack(targets.reshape(len(features), -1), capacity)
+    hidden, logits = decoder.teacher_force(*started, packing, dropout)
     usual = cross_entropy(logits, packing.targets, smoothing)
     places = packing.step, packing.row, features, packing.real
     losses = OBJECTIVES[objective](Predictions(logits, packing.targets, usual, hidden, *places))

@@ -4,7 +4,6 @@ The decoder draws several captions for each image. Those that score above the re
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -51,9 +50,10 @@ class SelfCritical:
         decoder, real = network.tower, batch["numbers"] != NO_ITEM
         # Only the features are dropped: the gradient must be that of the model that sampled.
         dropout = Dropout(self._dropout, batch["seeds"])
-        started = decoder.start(network.features(batch["images"]), dropout)
-        fixed, context, state = jax.lax.stop_gradient((decoder, *started))
+        images = network.features(batch["images"])
         keys, steps = jax.vmap(jax.random.key)(batch["seeds"]), self._max_length + 1
+        started = decoder.start(images, dropout, steps=steps + 1)
+        fixed, context, state = jax.lax.stop_gradient((decoder, *started))
         # The last step is END, or the word with which a caption overran the length limit.
         drawn = sample(fixed.for_search(), context, state, keys, steps, _SAMPLING).words
         shape = jax.ShapeDtypeStruct(drawn.shape[:2], jnp.float32)
@@ -63,8 +63,7 @@ class SelfCritical:
 
         targets = _as_targets(drawn)
         packing = pack(targets, Capacity(targets.size, min(targets.size, len(self._vocabulary))))
-        context, state = jax.tree.map(partial(jnp.repeat, repeats=SAMPLES, axis=0), started)
-        _, logits = decoder.teacher_force(context, state, packing)
+        _, logits = decoder.teacher_force(*decoder.start(images, dropout), packing)
         losses = cross_entropy(allowed(logits, packing.step[:, None]), packing.targets)
         policy = (jnp.where(packing.real, losses, 0) * advantages[packing.row]).sum()
         value = -jnp.where(real[:, None], rewards, 0).sum()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol
 
 import jax
@@ -13,6 +14,7 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import NO_ITEM, spread
 from simnet.config.training import TrainingConfig
 from simnet.models.weights import Model, weights_of, with_weights
@@ -37,7 +39,8 @@ class ImageStore(Protocol):
 class Task(Generic[Model]):
     model: Model
     """With its first weights. Its `nnx.Param`s are trained."""
-    images: ImageStore
+    images: ImageStore | ImageFeatures
+    """One store, or one for vectors and one for regions."""
     batches: Callable[[np.random.Generator], Batches]
     """An epoch's batches, always of the same shape. Its "images" holds numbers of `images`."""
     loss: Callable[[Model, Batch, Any], tuple[Float[Array, ""], Float[Array, ""]]]
@@ -86,10 +89,10 @@ class Trainer(Generic[Model]):
         self._resident = self.place(task.images) if _fits_on_device(task.images) else None
 
         on_cpu = jax.default_backend() == "cpu"
-        image = task.images[np.zeros(1, int)]
-        step_bytes = numbers[0].size * image.nbytes
+        image = jax.tree.leaves(self._images(np.zeros(1, int)))
+        step_bytes = numbers[0].size * sum(part.nbytes for part in image)
         most = _STEPS_ON_CPU if on_cpu else _STEPS_ON_ACCELERATOR
-        if on_cpu and image.dtype == np.uint8:
+        if on_cpu and image[0].dtype == np.uint8:
             most = 1  # pixels: inside a loop, XLA takes minutes over convolutions' gradients
         self._steps_per_call = min(most, len(numbers), max(1, _MOST_BYTES_IN_A_CALL // step_bytes))
         # An accelerator would ask the host for the end of a loop whose length isn't compiled in.
@@ -149,12 +152,13 @@ class Trainer(Generic[Model]):
         part = {name: array[steps[:count]][:, own] for name, array in batches.items()}
         part["images"] = np.maximum(part["images"], 0)
         if self._resident is None:
-            part["images"] = self.task.images[part["images"]]
+            part["images"] = self._images(part["images"])
         sharding = jax.NamedSharding(self._mesh, jax.P(None, DATA_AXIS))
-        return {
-            name: jax.make_array_from_process_local_data(sharding, _pad(array, len(steps)))
-            for name, array in part.items()
-        }
+        put = partial(jax.make_array_from_process_local_data, sharding)
+        return jax.tree.map(lambda array: put(_pad(array, len(steps))), part)
+
+    def _images(self, numbers: np.ndarray) -> Any:
+        return jax.tree.map(itemgetter(numbers), self.task.images)
 
     def _steps(
         self,
@@ -173,7 +177,7 @@ class Trainer(Generic[Model]):
             check_vma=False,
         )
         def gradients(weights: Weights, fixed: Weights, resident: Any, batch: Batch) -> Any:
-            batch = {name: array[0] for name, array in batch.items()}
+            batch = jax.tree.map(itemgetter(0), batch)
             batch["seeds"] = batch["seeds"].view(jnp.uint32)
             if resident is not None:
                 batch["images"] = resident[batch["images"]]
@@ -186,7 +190,7 @@ class Trainer(Generic[Model]):
             return lax.psum(jax.grad(share_of_loss, has_aux=True)(weights), DATA_AXIS)
 
         def step(index: Array, state: TrainState) -> TrainState:
-            batch = {name: array[index] for name, array in batches.items()}
+            batch = jax.tree.map(itemgetter(index), batches)
             grads, (total, count) = gradients(state.weights, fixed, resident, batch)
             updates, moments = self._optimizer.update(grads, state.moments, state.weights)
             weights = optax.tree.add_scale(state.weights, self._schedule(state.step), updates)
@@ -200,7 +204,8 @@ class Trainer(Generic[Model]):
 
 
 def _pad(array: np.ndarray, steps: int) -> np.ndarray:
-    return np.pad(array, [(0, steps - len(array)), *[(0, 0)] * (array.ndim - 1)])
+    widths = [(0, steps - len(array)), *[(0, 0)] * (array.ndim - 1)]
+    return np.pad(array, widths) if len(array) < steps else array
 
 
 def _fits_on_device(images: Any) -> bool:

@@ -13,13 +13,15 @@ from jaxtyping import Array, Float, Int
 
 from data_tools.datasets.identity import Keys
 from data_tools.errors import InputError
-from data_tools.io.images import load_image
+from data_tools.features.regions import RegionStore
+from data_tools.io.images import Framing, load_image
 from data_tools.io.progress import warn
 from data_tools.questions.table import QuestionTable, capacity_for
 from data_tools.text.batching import NO_ITEM, Capacity
 from data_tools.text.vocabulary import Vocabulary
 from simnet import runtime
-from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.vit_configs import is_vit_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint
 from simnet.models.weights import weights_of
 from simnet.runtime import Precision
@@ -46,7 +48,7 @@ NO_ENCODER = EncoderRecord(None, None, 1)
 
 _IMAGES_IN_A_BATCH = 16
 
-RegionArray = Float[np.ndarray, "images regions width"]
+RegionArray = Float[np.ndarray, "images regions width"] | RegionStore
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,14 @@ class AnswererDescription:
         text = read_record(folder, document, "text", QuestionTextConfig)
         encoder = read_record(folder, document, "encoder", EncoderRecord)
         known = [(spec.name, spec.region_width) for spec in ENCODERS.values()]
-        if not model.blind and (encoder.name, encoder.width) not in known:
+        if (
+            not model.blind
+            and (encoder.name, encoder.width) not in known
+            and not is_vit_name(str(encoder.name))
+        ):
             raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "encoder".')
         answers, words = (read_words(folder, document, key) for key in ("answers", "vocabulary"))
         return cls(model, text, encoder, answers, Vocabulary(words))
-
-    @property
-    def encoder_spec(self) -> EncoderSpec:
-        return ENCODERS[str(self.encoder.name)]
 
     def write(self, folder: Path, training_images: Keys, network: StackedAttention) -> None:
         document = asdict(self) | {"vocabulary": self.vocabulary.words}
@@ -153,10 +155,13 @@ class Answerer:
             best[places[real]] = np.asarray(reply.logits).argmax(axis=-1)[real]
         return [self.description.answers[number] for number in best]
 
+    def framing(self, size: int) -> Framing:
+        return self._encoder.spec.framing_at(size)
+
     def checkpoint(self) -> Checkpoint:
         """The encoder's weights, which must be those of training."""
         own = self.description.encoder
-        checkpoint = read_checkpoint(self.description.encoder_spec.name, self.encoder_weights)
+        checkpoint = read_checkpoint(str(own.name), self.encoder_weights)
         if own.weights not in (None, checkpoint.fingerprint):
             raise InputError(
                 f"The model was trained on {own}, but {checkpoint.path} holds the weights "
@@ -168,10 +173,11 @@ class Answerer:
     def _encoder(self) -> "Encoder":
         return self.checkpoint().load(self.precision)
 
-    def _regions(self, image: "Source") -> RegionArray:
+    def _regions(self, image: "Source") -> Float[np.ndarray, "1 regions width"]:
         if self.description.model.blind:
             return np.zeros((1, 1, 1), np.float32)
-        pixels = load_image(image, self.description.encoder_spec.region_image_size)
+        spec = self._encoder.spec
+        pixels = load_image(image, spec.region_image_size, spec.framing)
         return self._encoder.encode_regions(pixels[None])
 
 

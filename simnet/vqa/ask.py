@@ -29,7 +29,10 @@ def run(config: AskConfig) -> Answer:
     if picture:
         title = f"{config.question}  {answer.text} ({answer.probabilities[answer.text]:.0%})"
         save_picture(
-            draw_attention(load_image(image, PANEL_SIZE), answer.attention, title), picture
+            draw_attention(
+                load_image(image, PANEL_SIZE, answerer.framing(PANEL_SIZE)), answer.attention, title
+            ),
+            picture,
         )
     return answer
 

@@ -9,7 +9,6 @@ from jaxtyping import Float
 from data_tools.datasets import Split
 from data_tools.datasets.identity import Keys, file_keys
 from data_tools.errors import InputError
-from data_tools.features.cache import digest_files
 from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint
 from data_tools.metrics.answers import consensus, exact_match
@@ -70,14 +69,14 @@ def load_images(
     regions = load_regions(
         files, extraction, default_encoder="resnet50" if is_scenes else "vgg16", precision=precision
     )
-    features: RegionArray = regions.values
-    if not model.hops:  # the model would take this mean at every step
-        features = features.mean(axis=1, dtype=np.float32, keepdims=True)
+    assert regions.regions is not None
+    # Without hops, the model would take the regions' mean at every step.
+    features = regions.regions if model.hops else regions.values[:, None]
     return QuestionImages(
-        np.asarray(features),
+        features,
         {name: row for row, name in enumerate(paths)},
         EncoderRecord(regions.encoder, regions.weights, features.shape[2]),
-        fingerprint(regions.weights, digests := digest_files(files)),
+        fingerprint(regions.weights, digests := list(regions.digests or ())),
         file_keys(digests),
     )
 

@@ -25,7 +25,7 @@ from simnet.models.weights import with_weights
 from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.training.loop import fit
 from simnet.training.trainer import Batch, Batches, Metrics, Task
-from simnet.vqa.answerer import Answerer, AnswererDescription
+from simnet.vqa.answerer import Answerer, AnswererDescription, RegionArray
 from simnet.vqa.config import VqaTrainConfig
 from simnet.vqa.data import QuestionImages, accuracies, load_images, read_questions
 from simnet.vqa.network import StackedAttention
@@ -117,7 +117,7 @@ def _answer_loss(
     return jnp.where(real, losses, 0).sum(), real.sum(dtype=jnp.float32)
 
 
-def _statistics(features: np.ndarray, training_rows: np.ndarray) -> Tensors:
+def _statistics(features: RegionArray, training_rows: np.ndarray) -> Tensors:
     """From evenly spaced training images, since all of them needn't fit in memory."""
     stride = -(-len(training_rows) * features.shape[1] // _REGIONS_FOR_STATISTICS)
     sample = features[training_rows[::stride]].reshape(-1, features.shape[2]).astype(np.float32)

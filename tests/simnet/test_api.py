@@ -133,9 +133,7 @@ def test_the_published_configs_describe_runs(path, tmp_path):
 def test_the_notebook_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ENCODERS, "resnet50", tiny_spec())
-    monkeypatch.setattr(
-        "simnet.encoders.weights._download", lambda *_: save_tiny(tmp_path / "tiny")
-    )
+    monkeypatch.setattr("simnet.encoders.weights.download", lambda *_: save_tiny(tmp_path / "tiny"))
     names = runpy.run_path(str(ROOT / "docs/examples/notebook.py"))
     assert len(names["curve"]) == 4
     assert names["scores"]["CIDEr"] > 1

@@ -29,7 +29,7 @@ def model(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ENCODERS, "resnet50", tiny_spec())
         path = save_tiny(out / "tiny")
-        patch.setattr(weights, "_download", lambda spec, again: path)
+        patch.setattr(weights, "download", lambda *_: path)
         patch.setattr(
             demo,
             "_RECIPE",
@@ -147,7 +147,7 @@ def test_a_trained_encoder_moves_slowly_and_is_saved_with_the_model(
     for name, stock in tiny_tensors().items():
         assert 0 < np.abs(after[f"encoder.{name}"] - stock).max() < tower_moved / 20
 
-    monkeypatch.setattr(weights, "_download", lambda *_: pytest.fail("stock weights were read"))
+    monkeypatch.setattr(weights, "download", lambda *_: pytest.fail("stock weights were read"))
     (row, *_) = simnet_json("evaluate", "--model", tmp_path / "out", "--per-image")["per_image"]
     picture = next((tmp_path / "scenes").rglob(row["image_id"]))
     assert Captioner.load(tmp_path / "out").caption(picture) == row["caption"]

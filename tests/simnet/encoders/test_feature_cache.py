@@ -31,9 +31,11 @@ def examples(photos):
 
 @pytest.fixture
 def load(tiny_weights):
-    def load(examples, precision="float32", **flags):
+    def load(examples, precision="float32", grid=0, **flags):
         config = FeatureConfig(**{"encoder_weights": tiny_weights, **flags})
-        return load_features(examples, config, default_encoder="resnet50", precision=precision)
+        return load_features(
+            examples, config, default_encoder="resnet50", precision=precision, grid=grid
+        )
 
     return load
 
@@ -41,7 +43,9 @@ def load(tiny_weights):
 @pytest.fixture
 def regions(tiny_weights):
     config = FeatureConfig(encoder_weights=tiny_weights)
-    return lambda paths: load_regions(paths, config, default_encoder="resnet50").values
+    return lambda paths: load_regions(paths, config, default_encoder="resnet50").regions[
+        np.arange(len(paths))
+    ]
 
 
 def test_rows_belong_to_their_images(load, regions, examples, tiny_weights):
@@ -83,11 +87,35 @@ def test_weights_and_precisions_have_caches_of_their_own(load, examples, encoded
 def test_regions_follow_their_images(regions, photos, encoded):
     paths = sorted(photos.iterdir())
     before = regions(paths)
-    assert (before.shape, before.flags.writeable, encoded()) == ((18, 49, 2048), False, 18)
-    np.testing.assert_array_equal(np.load(regions(paths).filename), before)
+    assert (before.shape, encoded()) == ((18, 49, 2048), 18)
+    np.testing.assert_array_equal(regions(paths[::-1]), before[::-1])
     assert encoded() == 0
     Image.new("RGB", (4, 3), "red").save(paths[7])
     assert np.flatnonzero((regions(paths) != before).any(axis=(1, 2))).tolist() == [7]
+    assert encoded() == 1
+
+
+@pytest.mark.parametrize("grid", [1, 3, 7])
+def test_a_grid_averages_the_regions_under_it_and_serves_the_vectors_too(
+    load, regions, examples, encoded, grid
+):
+    found = load(examples, grid=grid)
+    np.testing.assert_array_equal(load(examples).values, found.values)
+    assert encoded() == 18
+    finest = regions([example.path for example in examples]).reshape(18, 7, 7, -1).astype("f4")
+    blocks = finest.repeat(grid, 1).repeat(grid, 2).reshape(18, grid, 7, grid, 7, -1)
+    expected = blocks.mean(axis=(2, 4)).reshape(18, grid**2, -1)
+    np.testing.assert_allclose(found.regions[np.arange(18)], expected, atol=1e-3)
+    np.testing.assert_allclose(found.values, finest.mean(axis=(1, 2)), atol=1e-3)
+
+
+def test_a_grid_skips_damaged_images_and_is_no_finer_than_the_encoders(load, examples):
+    whole = load(examples, grid=2).regions[np.arange(18)]
+    examples[9].path.write_bytes(b"not a picture")
+    kept = load(examples, grid=2, skip_damaged=True).regions
+    np.testing.assert_array_equal(kept[np.arange(len(kept))], np.delete(whole, 9, axis=0))
+    with pytest.raises(InputError, match="gives 7 x 7 regions"):
+        load(examples, grid=8)
 
 
 def test_damaged_caches_are_made_again(load, regions, examples, tmp_path, capsys):
@@ -135,10 +163,10 @@ def test_a_supplied_file_needs_no_images_but_must_fit(load, examples, tmp_path):
 
 @pytest.mark.slow
 def test_killed_runs_end_with_the_bytes_of_an_unbroken_one(
-    load, regions, examples, tiny_weights, photos, tmp_path, monkeypatch
+    load, regions, examples, tiny_weights, photos, tmp_path, monkeypatch, encoded
 ):
     write_features(tmp_path / "unbroken.npz", load(examples))
-    unbroken_regions = Path(regions([example.path for example in examples]).filename)
+    unbroken_regions = regions(paths := [example.path for example in examples])
     out, script = tmp_path / "out.npz", Path(__file__).with_name("tiny_encoder.py")
     monkeypatch.setenv("SIMNET_CACHE", str(tmp_path / "killed"))
     moments = random.Random(0)
@@ -166,5 +194,6 @@ def test_killed_runs_end_with_the_bytes_of_an_unbroken_one(
     assert out.exists()
     assert run() < 5  # of ten in an unbroken run
     assert out.read_bytes() == (tmp_path / "unbroken.npz").read_bytes()
-    (resumed_regions,) = (tmp_path / "killed").rglob("*.npy")
-    assert resumed_regions.read_bytes() == unbroken_regions.read_bytes()
+    encoded()
+    np.testing.assert_array_equal(regions(paths), unbroken_regions)
+    assert encoded() == 0

@@ -1,10 +1,9 @@
-"""The four networks against PyTorch."""
+"""The built-in networks against PyTorch."""
 
 import json
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,7 +14,6 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from data_tools.io.images import load_image
-from simnet.encoders import siglip
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv
 from simnet.encoders.loading import Encoder, load_encoder
@@ -47,15 +45,11 @@ def pytorch_outputs(peer, spec, pixels):
     ]
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("name", ["vgg16", "inception-v3", "resnet50"])
 @pytest.mark.slow
-def test_random_weights_give_pytorchs_features(name, monkeypatch):
+def test_random_weights_give_pytorchs_features(name):
+    from benchmarks.pytorch_encoders import random_network
 
-    from benchmarks.pytorch_encoders import NETWORKS, random_network
-
-    if name == "siglip":  # Its blocks are alike, and the published weights run through all twelve.
-        monkeypatch.setattr(siglip, "_LAYERS", 2)
-        monkeypatch.setitem(NETWORKS, name, partial(NETWORKS[name], layers=2))
     spec, peer = ENCODERS[name], random_network(name)
     state = peer.state_dict()
     tensors = {key: state[key].numpy() for key in state if state[key].is_floating_point()}
@@ -97,7 +91,7 @@ def test_published_weights_give_the_reference_features(published, shared):
     with np.load(shared / f"data/features/flickr8k-{published.spec.name}.npz") as reference:
         names, expected = reference["names"][::5000], reference["features"][::5000]
     paths = [next((shared / "data/flickr8k").glob(f"*/{name}")) for name in names]
-    found = np.stack(list(encode_each(published, paths)))
+    found = np.stack([row.vectors for row in encode_each(published, paths)])
     assert relative_error(found, expected.astype(np.float32)) < 1e-3  # the file holds float16
 
 
@@ -111,7 +105,7 @@ def test_published_weights_give_timms_features(name):
     # From timm 1.0.32's own networks and normalisation, after Pillow's bicubic resize.
     with np.load(ROOT / "tests/inputs/fox-by-timm.npz") as reference:
         expected = reference[name]
-    (found,) = encode_each(load_encoder(name), [PHOTO])
+    ((found, _),) = encode_each(load_encoder(name), [PHOTO])
     assert relative_error(found, expected) < 2e-5
 
 
@@ -147,13 +141,13 @@ from tests.simnet.encoders.tiny_encoder import tiny_spec
 def recording(*key, compiled=loading._compiled):
     def forward(state, batch):
         features = compiled(*key)(state, batch)
-        shares.append({str(each.device): len(each.data) for each in features.addressable_shards})
+        shares.append({str(s.device): len(s.data) for s in features.vectors.addressable_shards})
         return features
     return forward
 
 shares, loading._compiled, ENCODERS["resnet50"] = [], recording, tiny_spec()
 rows = encode_each(loading.load_encoder("resnet50", sys.argv[1]), sys.argv[2:])
-print(json.dumps([np.stack(list(rows)).tolist(), shares]))
+print(json.dumps([np.stack([row.vectors for row in rows]).tolist(), shares]))
 """
 
 
@@ -169,5 +163,5 @@ def test_four_devices_share_batches_and_agree_with_one(tiny_weights, photos):
     assert [list(share.values()) for share in shares] == [
         [4, 4, 4, 4]
     ] * 2  # 16, then 2 and padding
-    expected = np.stack(list(encode_each(load_encoder("resnet50", tiny_weights), paths)))
+    expected = [row.vectors for row in encode_each(load_encoder("resnet50", tiny_weights), paths)]
     np.testing.assert_allclose(rows, expected, atol=1e-6)

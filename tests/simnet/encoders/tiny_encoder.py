@@ -4,6 +4,7 @@ Run as a script, it encodes a folder and halts at every batch and every save, so
 kill it there.
 """
 
+import json
 import os
 import sys
 from dataclasses import replace
@@ -16,6 +17,8 @@ from safetensors.numpy import save_file
 
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv, Network, as_regions
+from simnet.encoders.vit import ViT
+from simnet.encoders.vit_configs import find_encoder
 from simnet.encoders.weights import Checkpoint
 
 
@@ -53,6 +56,23 @@ def tiny_spec(name="resnet50", network="Tiny", width=2048):
     """The catalog's row, with the tiny network and the fingerprint of its weights."""
     spec = replace(ENCODERS[name], network=f"{__name__}:{network}")
     return replace(spec, fingerprint=Checkpoint.of(spec, None, tiny_tensors(0, width)).fingerprint)
+
+
+def save_tiny_vit(folder):
+    """A plain ViT with 4 x 4 patches, as a folder for --encoder."""
+    folder.mkdir(exist_ok=True)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 4}
+    config = {"model_type": "vit", "num_attention_heads": 2, "image_size": 16, **sizes}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "preprocessor_config.json").write_text('{"size": 16}')
+    random, tensors = np.random.default_rng(0), {}
+    for path, node in nnx.iter_graph(ViT(find_encoder(str(folder)))):
+        if isinstance(node, nnx.Variable):
+            tensor = random.normal(0, 0.2, node.shape) + ("norm" in str(path) and "weight" in path)
+            tensor = tensor.transpose(3, 2, 0, 1) if tensor.ndim == 4 else tensor
+            tensors[".".join(map(str, path))] = np.ascontiguousarray(tensor, np.float32)
+    save_file(tensors, folder / "model.safetensors")
+    return folder
 
 
 def extract_with_halts(photos, weights, out):

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 from flax import nnx
 
+from data_tools.features.regions import ImageFeatures
 from data_tools.text.vocabulary import END, NO_WORD
 from simnet.models.decoder import LayeredDecoder
 from simnet.models.weights import weights_of, with_weights
 
-FEATURES, WORDS = 5, 11
+FEATURES, WORDS, REGIONS = 5, 11, (4, 3)
 
 
 def randomised(build, seed=0, scale=0.5):
@@ -21,9 +22,12 @@ def randomised(build, seed=0, scale=0.5):
     return with_weights(empty, jax.device_put(jax.tree.map(np.float32, weights)))
 
 
-def random_decoder(config, seed=0, words=WORDS, precision="float32", scale=0.5):
+def random_decoder(config, seed=0, words=WORDS, precision="float32", scale=0.5, regions=True):
+    width = REGIONS[1] * regions
     return randomised(
-        lambda: LayeredDecoder(config, FEATURES, words, nnx.Rngs(0), precision), seed, scale
+        lambda: LayeredDecoder(config, FEATURES, words, nnx.Rngs(0), precision, False, width),
+        seed,
+        scale,
     )
 
 
@@ -36,3 +40,9 @@ def random_batch(rows, seed=0, steps=7):
         if 0 < length < steps:
             row[length - 1] = END
     return generator.normal(size=(rows, FEATURES)).astype(np.float32), targets
+
+
+def random_images(count, seed=0):
+    generator = np.random.default_rng(seed)
+    shapes = (count, FEATURES), (count, *REGIONS)
+    return ImageFeatures(*(3 * generator.normal(size=shape).astype("f4") for shape in shapes))

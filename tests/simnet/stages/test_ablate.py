@@ -232,7 +232,7 @@ def test_the_papers_experiments_run_on_miniature_folders(
 
     asked, path = [], save_tiny(tmp_path / "tiny", width=512)
     monkeypatch.setitem(ENCODERS, "vgg16", tiny_spec("vgg16", "TinyVgg", 512))
-    monkeypatch.setattr(weights, "_download", lambda spec, again: asked.append(spec.name) or path)
+    monkeypatch.setattr(weights, "download", lambda repo, *_: asked.append(repo[5:10]) or path)
     smaller = (
         "--hidden-size",
         8,

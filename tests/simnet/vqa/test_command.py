@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from data_tools.features.cache import digest_files
+from data_tools.features.files import Features
 from data_tools.io.images import load_image
 from simnet import Answerer
 from simnet.cli import run_command
-from simnet.encoders.features import RegionFeatures
+from simnet.encoders.catalog import ENCODERS
 from simnet.vqa import answerer as vqa_model
 from simnet.vqa import data as vqa_data
 from simnet.vqa import evaluate as vqa_evaluate
@@ -46,7 +48,8 @@ def encode_regions(pixels):
 def board_encoder(tmp_path_factory):
     def load_regions(paths, config, **_):
         pixels = np.array([load_image(path, 16) for path in paths])
-        return RegionFeatures(encode_regions(pixels), "vgg16", "boards")
+        regions, digests = encode_regions(pixels), digest_files(paths)
+        return Features((), regions.mean(axis=1, dtype="f4"), "vgg16", "boards", digests, regions)
 
     def read_checkpoint(name, path):
         spec = SimpleNamespace(name=name)
@@ -56,7 +59,11 @@ def board_encoder(tmp_path_factory):
         patch.setenv("SIMNET_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setattr(vqa_data, "load_regions", load_regions)
         patch.setattr(vqa_model, "read_checkpoint", read_checkpoint)
-        patch.setattr(Answerer, "_encoder", SimpleNamespace(encode_regions=encode_regions))
+        patch.setattr(
+            Answerer,
+            "_encoder",
+            SimpleNamespace(encode_regions=encode_regions, spec=ENCODERS["vgg16"]),
+        )
         yield
 
 

@@ -1,0 +1,214 @@
+"""One Vision Transformer (Dosovitskiy et al., 2021) for SigLIP, CLIP, DINOv2 and plain ViT.
+
+SigLIP pools its patches by attention. The others add a class token, and take its last state.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from simnet.encoders.catalog import EncoderSpec, ViTConfig
+from simnet.encoders.layers import (
+    Conv,
+    Dense,
+    Maps,
+    Network,
+    Pooled,
+    Regions,
+    affine,
+    along_channels,
+    as_regions,
+    parameter,
+)
+
+Tokens = Float[Array, "images _tokens width"]
+
+
+def _swiglu(x: Array) -> Array:
+    gate, value = jnp.split(x, 2, axis=-1)
+    return nnx.silu(gate) * value
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": partial(nnx.gelu, approximate=False),
+    "gelu_new": partial(nnx.gelu, approximate=True),
+    "gelu_pytorch_tanh": partial(nnx.gelu, approximate=True),
+    "quick_gelu": lambda x: x * nnx.sigmoid(1.702 * x),
+    "relu": nnx.relu,
+    "swiglu": _swiglu,
+}
+
+
+class ViT(Network):
+    is_convolutional = False
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__(spec)
+        assert spec.vit
+        self.config = config = spec.vit
+        parts: dict[str, Any] = {
+            "embeddings": Embeddings(config),
+            "encoder": Blocks(config),
+            "post_layernorm": LayerNorm(config),
+        }
+        if config.family == "siglip":
+            parts["head"] = PoolingHead(config)
+        if config.family == "clip":
+            parts["pre_layrnorm"] = LayerNorm(config)  # the checkpoints' own spelling
+        self.vision_model: nnx.Dict[Any] = nnx.Dict(parts)
+        outputs = config.projection_dim
+        self.visual_projection = Dense(config.hidden_size, outputs, bias=False) if outputs else None
+
+    def trunk(self, images: Maps) -> Tokens:
+        parts = self.vision_model
+        tokens = parts["embeddings"](images)
+        if self.config.family == "clip":
+            return parts["encoder"](parts["pre_layrnorm"](tokens))
+        return parts["post_layernorm"](parts["encoder"](tokens))
+
+    def regions_among(self, tokens: Tokens) -> Regions:
+        return tokens if self.config.family == "siglip" else tokens[:, 1:]
+
+    def pool(self, regions: Tokens) -> Pooled:
+        if self.config.family == "siglip":
+            return self.vision_model["head"](regions)
+        summary = regions[:, 0]
+        if self.config.family == "clip":
+            summary = self.vision_model["post_layernorm"](summary)
+        return self.visual_projection(summary) if self.visual_projection else summary
+
+
+class Embeddings(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        width, patch, has_class = config.hidden_size, config.patch_size, config.family != "siglip"
+        self.side = config.image_size // patch
+        self.patch_embedding = Conv(
+            3, width, patch, stride=patch, padded=False, bias=config.family != "clip"
+        )
+        self.class_embedding = parameter(width) if has_class else None
+        self.position_embedding = nnx.Dict(weight=parameter(self.side**2 + has_class, width))
+
+    def __call__(self, images: Maps) -> Tokens:
+        maps, positions = self.patch_embedding(images), self.position_embedding["weight"][...]
+        of_class, of_patches = jnp.split(positions, [len(positions) - self.side**2])
+        if (side := maps.shape[1]) != self.side:
+            square, weights = (
+                of_patches.reshape(self.side, self.side, -1),
+                _bicubic(self.side, side),
+            )
+            of_patches = jnp.einsum("ay,bx,yxc->abc", weights, weights, square).reshape(side**2, -1)
+        tokens = as_regions(maps) + of_patches.astype(maps.dtype)[None]
+        if self.class_embedding is None:
+            return tokens
+        first = (self.class_embedding[...][None] + of_class).astype(maps.dtype)
+        return jnp.concatenate([first[None].repeat(len(tokens), axis=0), tokens], axis=1)
+
+
+class Blocks(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        self.layers = nnx.List(Block(config) for _ in range(config.num_hidden_layers))
+
+    def __call__(self, tokens: Tokens) -> Tokens:
+        for block in self.layers:
+            tokens = block(tokens)
+        return tokens
+
+
+class Block(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        self.layer_norm1, self.self_attn = LayerNorm(config), SelfAttention(config)
+        self.layer_norm2, self.mlp = LayerNorm(config), MLP(config)
+        self.layer_scale1, self.layer_scale2 = (
+            parameter(config.hidden_size) if config.family == "dinov2" else None for _ in range(2)
+        )
+
+    def __call__(self, tokens: Tokens) -> Tokens:
+        tokens += _scaled(self.self_attn(self.layer_norm1(tokens)), self.layer_scale1)
+        return tokens + _scaled(self.mlp(self.layer_norm2(tokens)), self.layer_scale2)
+
+
+class PoolingHead(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        self.probe = parameter(1, 1, config.hidden_size)
+        self.attention = ProbeAttention(config)
+        self.layernorm, self.mlp = LayerNorm(config), MLP(config)
+
+    def __call__(self, tokens: Tokens) -> Pooled:
+        probes = self.probe[...].astype(tokens.dtype).repeat(len(tokens), axis=0)
+        summary = self.attention(probes, tokens)
+        return (summary + self.mlp(self.layernorm(summary)))[:, 0]
+
+
+class SelfAttention(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        width, self.heads = config.hidden_size, config.num_attention_heads
+        self.q_proj, self.k_proj, self.v_proj = (
+            Dense(width, width, config.qkv_bias) for _ in range(3)
+        )
+        self.out_proj = Dense(width, width)
+
+    def __call__(self, tokens: Tokens) -> Tokens:
+        projected = (each(tokens) for each in (self.q_proj, self.k_proj, self.v_proj))
+        return self.out_proj(_attend(self.heads, *projected))
+
+
+class ProbeAttention(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        width, self.heads = config.hidden_size, config.num_attention_heads
+        self.in_proj_weight, self.in_proj_bias = parameter(3 * width, width), parameter(3 * width)
+        self.out_proj = Dense(width, width)
+
+    def __call__(self, probes: Tokens, tokens: Tokens) -> Tokens:
+        weights, biases = (jnp.split(p[...], 3) for p in (self.in_proj_weight, self.in_proj_bias))
+        projected = map(affine, (probes, tokens, tokens), weights, biases)
+        return self.out_proj(_attend(self.heads, *projected))
+
+
+class MLP(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        width, inner, self.kind = config.hidden_size, config.intermediate_size, config.hidden_act
+        self.fc1 = Dense(width, inner * (2 if self.kind == "swiglu" else 1))
+        self.fc2 = Dense(inner, width)
+
+    def __call__(self, tokens: Tokens) -> Tokens:
+        return self.fc2(_ACTIVATIONS[self.kind](self.fc1(tokens)))
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, config: ViTConfig) -> None:
+        self.weight, self.bias = parameter(config.hidden_size), parameter(config.hidden_size)
+        self.epsilon = config.layer_norm_eps
+
+    def __call__(self, tokens: Array) -> Array:
+        unit = jax.nn.standardize(  # type: ignore[call-arg]  # its stub lacks `algorithm`
+            tokens.astype(jnp.float32), epsilon=self.epsilon, algorithm="stable"
+        )
+        scale, shift = along_channels(self.weight[...], unit), along_channels(self.bias[...], unit)
+        return (unit * scale + shift).astype(tokens.dtype)
+
+
+def _scaled(tokens: Tokens, scale: nnx.Param | None) -> Tokens:
+    return tokens if scale is None else tokens * along_channels(scale[...], tokens)
+
+
+def _attend(heads: int, queries: Tokens, keys: Tokens, values: Tokens) -> Tokens:
+    by_head = (part.reshape(*part.shape[:2], heads, -1) for part in (queries, keys, values))
+    return jax.nn.dot_product_attention(*by_head).reshape(queries.shape)
+
+
+def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """PyTorch's interpolation, which DINOv2 was trained with. JAX's has another kernel and edge."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)[None, :]
+    d, a = np.abs(taps - centres[:, None]), -0.75
+    kernel = np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d - 1) * (d - 2) ** 2)
+    weights = np.zeros((new, old), np.float32)
+    np.add.at(weights, (np.arange(new)[:, None], taps.clip(0, old - 1)), kernel)
+    return weights
