@@ -121,6 +121,21 @@ class DropoutConfig:
         for name, rate in vars(self).items():
             check_range(f"--{name.replace('_', '-')}", rate, 0, 0.95)
 
+    @property
+    def vector_dropout(self) -> float:
+        return self.feature_dropout
+
+
+@dataclass(frozen=True)
+class TopicDropout(DropoutConfig):
+    """For a decoder whose vector is its neighbours' topics. Regions keep the features' rate."""
+
+    topic_dropout: float = 0.0
+
+    @property
+    def vector_dropout(self) -> float:
+        return self.topic_dropout
+
 
 @dataclass(frozen=True)
 class HeadConfig:

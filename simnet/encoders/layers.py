@@ -5,6 +5,7 @@ holds shapes alone until `build_network` fills it. Layers compute in their input
 """
 
 import math
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from simnet.encoders.catalog import EncoderSpec
 Maps = Float[Array, "images _height _width _channels"]
 Regions = Float[Array, "images regions region_width"]
 Pooled = Float[Array, "images feature_width"]
+Module = TypeVar("Module", bound=nnx.Module)
 
 
 class Network(nnx.Module):
@@ -102,6 +104,26 @@ class Dense(nnx.Module):
 
     def __call__(self, vectors: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
         return affine(vectors, self.weight[...], None if self.bias is None else self.bias[...])
+
+
+class PackedDense(nnx.Module):
+    """`Dense` as XLA's quickest kernel on a CPU takes it: inputs x outputs, with float32 sums."""
+
+    def __init__(self, dense: Dense, dtype: DTypeLike) -> None:
+        self.kernel, self.bias = nnx.Param(dense.weight[...].astype(dtype).T), dense.bias
+
+    def __call__(self, vectors: Float[Array, "*rows inputs"]) -> Float32[Array, "*rows outputs"]:
+        rows = vectors.reshape(-1, vectors.shape[-1]).astype(self.kernel.dtype)
+        product = jnp.dot(rows, self.kernel[...], preferred_element_type=jnp.float32)
+        product = product if self.bias is None else product + self.bias[...][None, :]
+        return product.reshape(*vectors.shape[:-1], -1)
+
+
+def with_packed_layers(network: Module, dtype: DTypeLike) -> Module:
+    """A copy for encoding alone, in which only the dense layers multiply in `dtype`."""
+    return nnx.recursive_map(
+        lambda _, node: PackedDense(node, dtype) if isinstance(node, Dense) else node, network
+    )
 
 
 class FrozenBatchNorm(nnx.Module):

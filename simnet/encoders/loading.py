@@ -14,7 +14,7 @@ from jaxtyping import Float32, UInt8
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
 from simnet.encoders.catalog import EncoderSpec
-from simnet.encoders.layers import Network
+from simnet.encoders.layers import Network, with_packed_layers
 from simnet.encoders.weights import read_checkpoint
 from simnet.encoders.winograd import with_winograd
 from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
@@ -34,7 +34,11 @@ class Encoder:
         self._mesh = local_mesh()
         on_cpu = jax.default_backend() == "cpu"
         self._with_eigen = on_cpu and network.is_convolutional
-        tuned = with_winograd(network) if on_cpu and precision == "float32" else network
+        tuned, self._activations = network, precision
+        if on_cpu and network.is_convolutional and precision == "float32":
+            tuned = with_winograd(network)
+        elif on_cpu and not network.is_convolutional and precision == "bfloat16":
+            tuned, self._activations = with_packed_layers(network, precision), "float32"
         self._graph, state = nnx.split(tuned)
         self._state = jax.device_put(state, replicated(self._mesh))
         self.batch_size = full_batch_size()
@@ -71,7 +75,7 @@ class Encoder:
                 f"load_image gives them, not {pixels.dtype} of shape {pixels.shape}."
             )
         forward = _compiled(
-            self._graph, self._mesh, self.precision, regions, grid, self._with_eigen
+            self._graph, self._mesh, self._activations, regions, grid, self._with_eigen
         )
         parts = []
         for start in range(0, len(pixels), batch_size):

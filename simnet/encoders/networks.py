@@ -9,7 +9,7 @@ from flax import nnx
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
 from data_tools.io.tensor_files import Tensors
-from simnet.encoders.layers import Network
+from simnet.encoders.layers import Module, Network
 from simnet.encoders.weights import Checkpoint
 
 # A checkpoint's kernels are outputs x inputs x height x width.
@@ -18,7 +18,10 @@ _TO_KERNEL, _FROM_KERNEL = (2, 3, 1, 0), (3, 2, 0, 1)
 
 def build_network(checkpoint: Checkpoint) -> Network:
     """Every tensor must have its place, and every place its tensor."""
-    network = resolve_name(str(checkpoint.spec.network))(checkpoint.spec)
+    return fill(resolve_name(str(checkpoint.spec.network))(checkpoint.spec), checkpoint)
+
+
+def fill(network: Module, checkpoint: Checkpoint) -> Module:
     variables = _variables(network)
     _check_fit(checkpoint, {name: _stored_shape(each.shape) for name, each in variables.items()})
     for name, tensor in checkpoint.tensors.items():
@@ -36,7 +39,7 @@ def checkpoint_tensors(network: Network) -> Tensors:
     }
 
 
-def _variables(network: Network) -> dict[str, nnx.Variable]:
+def _variables(network: nnx.Module) -> dict[str, nnx.Variable]:
     return {
         ".".join(map(str, path)): node
         for path, node in nnx.iter_graph(network)

@@ -129,8 +129,10 @@ class Block(nnx.Module):
             parameter(config.hidden_size) if config.family == "dinov2" else None for _ in range(2)
         )
 
-    def __call__(self, tokens: Tokens) -> Tokens:
-        tokens += _scaled(self.self_attn(self.layer_norm1(tokens)), self.layer_scale1)
+    def __call__(self, tokens: Tokens, wanted: slice = slice(None)) -> Tokens:
+        """The new states of the `wanted` tokens."""
+        attended = self.self_attn(self.layer_norm1(tokens), wanted)
+        tokens = tokens[:, wanted] + _scaled(attended, self.layer_scale1)
         return tokens + _scaled(self.mlp(self.layer_norm2(tokens)), self.layer_scale2)
 
 
@@ -154,8 +156,8 @@ class SelfAttention(nnx.Module):
         )
         self.out_proj = Dense(width, width)
 
-    def __call__(self, tokens: Tokens) -> Tokens:
-        projected = (each(tokens) for each in (self.q_proj, self.k_proj, self.v_proj))
+    def __call__(self, tokens: Tokens, wanted: slice) -> Tokens:
+        projected = self.q_proj(tokens[:, wanted]), self.k_proj(tokens), self.v_proj(tokens)
         return self.out_proj(_attend(self.heads, *projected))
 
 

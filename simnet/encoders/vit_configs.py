@@ -113,6 +113,13 @@ def find_encoder(name: str, weights: Path | None = None) -> EncoderSpec:
         raise InputError(f"{path} has a setting that can't be used ({error!r}).") from error
 
 
+def text_sizes(config: Path) -> ViTConfig | None:
+    """Of a SigLIP model's text encoder, whose blocks are those of a ViT."""
+    if (document := read_json(config)).get("model_type") != "siglip":
+        return None
+    return _with_sizes(SIGLIP_BASE, document.get("text_config") or {})
+
+
 def tensor_name(stored: str, vit: ViTConfig) -> str | None:
     """Its path in `ViT`, or None for a tensor that plays no part in an image's features."""
     for pattern, replacement in _RENAMED.items():
@@ -130,13 +137,7 @@ def _read_sizes(path: Path) -> ViTConfig:
             f"{', '.join(_BY_MODEL_TYPE)}. SigLIP 2 has the type siglip, except for its NaFlex "
             "models. A --plugin can register any other encoder."
         )
-    default, given = _BY_MODEL_TYPE[kind], document.get("vision_config") or document
-    sizes = {
-        name: type(getattr(default, name))(given[name])
-        for name in (each.name for each in fields(default)[1:-1])
-        if name in given
-    }
-    vit = replace(default, **sizes)
+    vit = _with_sizes(_BY_MODEL_TYPE[kind], given := document.get("vision_config") or document)
     if kind == "clip" or "CLIPVisionModelWithProjection" in (document.get("architectures") or ()):
         vit = replace(vit, projection_dim=int(document.get("projection_dim", 512)))
     if kind == "dinov2":
@@ -155,6 +156,11 @@ def _read_sizes(path: Path) -> ViTConfig:
             f"The known ones are {', '.join(ACTIVATIONS)}."
         )
     return vit
+
+
+def _with_sizes(default: ViTConfig, given: dict[str, Any]) -> ViTConfig:
+    names = (each.name for each in fields(default)[1:-1] if each.name in given)
+    return replace(default, **{name: type(getattr(default, name))(given[name]) for name in names})
 
 
 def _with_pictures(name: str, repo: str, vit: ViTConfig, path: Path) -> EncoderSpec:

@@ -20,7 +20,7 @@ from simnet.runtime import Precision
 if TYPE_CHECKING:
     from simnet.encoders.loading import Encoder
 
-_HUB_FILE = "model.safetensors"
+HUB_FILE = "model.safetensors"
 _ONE_FILE = (
     "If the model comes as a pickle or in several files, load it with transformers and call "
     'save_pretrained(FOLDER, max_shard_size="100GB") on it. Save its processor there too.'
@@ -79,10 +79,10 @@ def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
         return Checkpoint(spec, Path(name), {}, spec.fingerprint)
     if path or not spec.repo:
         return _read_file(spec, Path(path or name).expanduser())
-    remedy = f"Fetch its {_HUB_FILE} elsewhere and pass it as --encoder-weights."
+    remedy = f"Fetch its {HUB_FILE} elsewhere and pass it as --encoder-weights."
     remedy += "" if spec.fingerprint else f" {_ONE_FILE}"
     for again in (False, True):  # a damaged download is fetched once more
-        path = download(spec.repo, _HUB_FILE, spec.revision, remedy, again)
+        path = download(spec.repo, HUB_FILE, spec.revision, remedy, again)
         with suppress(InputError):
             checkpoint = _read_file(spec, path)
             if spec.fingerprint in ("", checkpoint.fingerprint):
@@ -90,14 +90,14 @@ def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
     if path and not spec.fingerprint:
         return _read_file(spec, path)  # it says what is wrong
     raise InputError(
-        f"{path} doesn't hold the weights that SimNet was tested with. Fetch {_HUB_FILE} from "
+        f"{path} doesn't hold the weights that SimNet was tested with. Fetch {HUB_FILE} from "
         f"revision {spec.revision} of {spec.repo}, and pass it as --encoder-weights."
     )
 
 
 def _read_file(spec: EncoderSpec, path: Path) -> Checkpoint:
     if path.is_dir():
-        path /= _HUB_FILE
+        path /= HUB_FILE
         if spec.vit and not path.exists():
             raise InputError(f"{path} doesn't exist. {_ONE_FILE}")
     if not path.is_file():
@@ -116,7 +116,7 @@ def _read_file(spec: EncoderSpec, path: Path) -> Checkpoint:
     except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{path} is damaged, or is no safetensors file of floats ({error}). Replace it with "
-            f"a whole copy of {_HUB_FILE} from {spec.repo or spec.name}."
+            f"a whole copy of {HUB_FILE} from {spec.repo or spec.name}."
         ) from error
 
 

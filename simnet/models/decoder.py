@@ -271,7 +271,7 @@ class LayeredDecoder(nnx.Module):
     def _standardise(self, features: Float[Array, "rows features"], dropout: Dropout) -> Array:
         centred = features.astype(jnp.float32) - self.feature_mean[...][None, :]
         standard = centred / self.feature_divisor[...][None, :]
-        return dropout.drop(standard, dropout.rates.feature_dropout)
+        return dropout.drop(standard, dropout.rates.vector_dropout)
 
     def _advance(
         self,

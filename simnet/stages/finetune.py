@@ -15,7 +15,7 @@ from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
-from simnet.config.model import DropoutConfig
+from simnet.config.model import DropoutConfig, TopicDropout
 from simnet.config.settings import flag, settings_of
 from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders.loading import Encoder
@@ -179,7 +179,7 @@ def _is_slow(config: FinetuneConfig) -> bool:
 
 def _dropout(config: FinetuneConfig, first: DecoderInit) -> DropoutConfig:
     rates = config.regularisation
-    return replace(rates, feature_dropout=config.topic_dropout) if first.index else rates
+    return TopicDropout(**vars(rates), topic_dropout=config.topic_dropout) if first.index else rates
 
 
 def validate_captions(

@@ -1,0 +1,87 @@
+"""Captions without photographs: the captions of one scene on each line, or a single caption."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_tools.datasets import Example
+from data_tools.errors import InputError
+from data_tools.io.text_files import parse_json, read_text
+
+MAX_CHARACTERS = 2000
+
+_SHORTEST_TELLING_CAPTION = 10  # words; shorter ones are written for many photographs
+_KEYS = ("captions", "caption", "text")
+
+
+def read_groups(path: Path, encoding: str = "utf-8") -> list[Example]:
+    """Each group as an example that has no image, and is named after its line."""
+    lines = read_text(path.expanduser(), encoding).split("\n")
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if {".csv", ".tsv"} & {*path.suffixes} or first in ("[", "{") or first.startswith("[{"):
+        raise InputError(
+            f"{path} is a table or one JSON document, and --text reads line by line. Write a "
+            'caption on each line, or JSON such as {"captions": ["A dog runs.", "A pet"]}.'
+        )
+    groups, is_json = [], first.startswith(("{", '["')) or ".jsonl" in path.suffixes
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        found = _captions(parse_json(line, path, number), path, number) if is_json else [line]
+        if max(map(len, found), default=0) > MAX_CHARACTERS:
+            raise InputError(
+                f"{path}, line {number}: a caption has over {MAX_CHARACTERS:,} characters. "
+                "Put each sentence on a line of its own."
+            )
+        if captions := tuple(" ".join(text.split()) for text in found if _words(text)):
+            name = f"{path.name}, line {number}"
+            groups.append(Example(name, name, None, "train", captions))
+    if not groups:
+        raise InputError(f"{path} holds no captions. Write one on each line.")
+    return groups
+
+
+def representative(captions: Sequence[str]) -> str:
+    """The caption that shares the most words with the others."""
+    words = [set(_words(caption)) for caption in captions]
+    counts = Counter(word for own in words for word in own)
+    shared = [sum(counts[word] - 1 for word in own) for own in words]
+    return captions[shared.index(max(shared))]
+
+
+def find_repeats(groups: Sequence[Example], held_out: Sequence[Example]) -> dict[str, list[str]]:
+    """For each held-out image whose captions the text repeats, the names of those groups.
+
+    People write short captions such as "a dog runs in the snow" for many photographs, so one of
+    those proves nothing. It takes two captions of an image, or its only one, or a long one.
+    """
+    written: dict[tuple[str, ...], list[str]] = {}
+    for group in groups:
+        for caption in group.captions:
+            written.setdefault(_words(caption), []).append(group.name)
+    repeats = {}
+    for example in held_out:
+        own = set(map(_words, example.captions))
+        found = [words for words in own if words in written]
+        if found and (
+            len(found) >= min(2, len(own)) or max(map(len, found)) > _SHORTEST_TELLING_CAPTION
+        ):
+            repeats[example.name] = sorted({name for words in found for name in written[words]})
+    return repeats
+
+
+def _captions(record: object, path: Path, line: int) -> list[str]:
+    if isinstance(record, dict):
+        record = next((record[key] for key in _KEYS if key in record), None)
+    captions = [record] if isinstance(record, str) else record
+    if not isinstance(captions, list) or not all(isinstance(text, str) for text in captions):
+        raise InputError(
+            f'{path}, line {line}: there is no text or list of texts under "captions". '
+            'Write each line as {"captions": ["A dog runs.", "A pet"]}.'
+        )
+    return captions
+
+
+def _words(caption: str) -> tuple[str, ...]:
+    words = ("".join(filter(str.isalnum, word)) for word in caption.casefold().split())
+    return tuple(filter(None, words))
