@@ -12,13 +12,17 @@ from jaxtyping import Float, Int
 from numpy import ndarray
 from scipy.stats import kendalltau
 
-from data_tools.metrics import METRICS, score
+from data_tools.features.files import FeatureFile
+from data_tools.metrics import score
+from simnet.stages.image_text import cosines
 
 
 @dataclass(frozen=True)
 class Config:
     flickr8k: Path = Path("../shared/data/flickr8k")
     """The folder with Flickr8k.token.txt and ExpertAnnotations.txt."""
+    features: Path | None = None
+    """SigLIP's features of its images. They add the image-text score."""
 
 
 def read_rows(path: Path) -> list[list[str]]:
@@ -41,11 +45,15 @@ def main(config: Config) -> None:
         references[row] = [texts[each] for each in own_ids if each != caption_id]
     ratings = np.array([row[2:] for row in rated], int)
     scores = score(candidates, references).per_image()
+    if config.features:
+        images = FeatureFile(config.features).read([image for image, *_ in rated]).values
+        for row, cosine in enumerate(cosines(images, list(candidates.values()), "bfloat16")):
+            scores[row]["image_text"] = cosine
 
     is_own = np.array([len(each) < 5 for each in references.values()])
     print(f"{len(rated):,} rated captions, of which {is_own.sum()} are the image's own\n")
     print("| Metric | τ-c | τ-c without own captions | τ-b on mean ratings |\n|---|---|---|---|")
-    for name in METRICS:
+    for name in scores[0]:
         values = np.array([scores[row][name] for row in candidates])
         taus = (
             tau_c(values, ratings),

@@ -16,7 +16,8 @@ Later releases keep every name on this page working. All other names are interna
 made from the docstrings by `just reference`.
 """
 INTERNAL = {
-    "Answerer": {"answer_all", "checkpoint"},
+    "Answerer": {"answer_all", "checkpoint", "framing"},
+    "Captioner": {"attended_encoder"},
     "Decoding": {"search"},
     "Scores": {"by_group"},
 }

@@ -37,6 +37,7 @@ class ExtractResult(TypedDict):
     width: int
     encoder: str
     weights: str
+    regions: list[int] | None
 
 
 class PretrainResult(TypedDict):
@@ -61,12 +62,19 @@ class _Scores(TypedDict):
 
 
 class FinetuneResult(_Scores):
-    """The best epoch's validation scores, and a few of its captions."""
+    """The best epoch's validation scores, and a few of its captions.
+
+    The optional keys come with `adapt`. If `adapted` is false, the scores are the starting model's.
+    """
 
     samples: list[dict[str, str]]
     best_epoch: int
     parameters: int
     seconds: float
+    before: NotRequired[dict[str, float | None]]
+    after: NotRequired[dict[str, float | None]]
+    difference: NotRequired[dict[str, Any]]
+    adapted: NotRequired[bool]
 
 
 class EvaluateResult(_Scores):
@@ -81,6 +89,7 @@ class EvaluateResult(_Scores):
     unfinished_share: NotRequired[float]
     words_used: NotRequired[int]
     seen_in_training: NotRequired[int | None]
+    image_text: NotRequired[float]
     baseline: NotRequired[dict[str, float | None]]
     differences: NotRequired[dict[str, dict[str, Any]]]
     per_image: NotRequired[list[dict[str, Any]]]

@@ -1,5 +1,6 @@
 """`simnet caption`: captions for photographs, printed as they are made."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from data_tools.errors import InputError
 from data_tools.io.images import find_images
 from data_tools.io.progress import say, warn
+from data_tools.io.storage import atomic_write
 from data_tools.io.text_files import csv_line
 from simnet.cli import as_json_text, parse, run_command, show, show_lines
 from simnet.config.commands import CaptionConfig
@@ -27,7 +29,11 @@ def main(arguments: Sequence[str]) -> None:
         warn("a COCO results file has one caption for each image, so --n-best only widens the beam")
     if flags.attention and flags.attention.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--attention {flags.attention} must name a page, such as attention.html.")
+    if flags.overwrite and flags.format != "txt":
+        raise InputError("--overwrite is for --format txt. Leave it out.")
     images = find_images(flags.paths)
+    if flags.format == "txt" and not (images := _without_captions(images, flags.overwrite)):
+        return
     models = flags.model or (SHIPPED,)
     from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
 
@@ -50,11 +56,18 @@ def main(arguments: Sequence[str]) -> None:
                 say(f"error: {outcome}")
                 failed += 1
                 continue
+            if not outcome[0].is_familiar:
+                warn(f"{image} is unlike anything that the model knows, so its caption is a guess")
             if flags.attention:
                 drawn = AttentionMaps.draw(image, encoder, outcome[0].attention)
                 maps.append((str(image), outcome[0].text, drawn))
             rows = [
-                {"caption": c.text, "log_probability": c.log_probability, "finished": c.finished}
+                {
+                    "caption": c.text,
+                    "log_probability": c.log_probability,
+                    "finished": c.finished,
+                    "confidence": c.confidence,
+                }
                 for c in outcome
             ]
             yield {
@@ -68,6 +81,31 @@ def main(arguments: Sequence[str]) -> None:
         write_attention(flags.attention.expanduser(), maps)
     if failed:
         raise InputError(f"{failed:,} of {len(images):,} images could not be read.")
+
+
+def _without_captions(images: list[Path], overwrite: bool) -> list[Path]:
+    """The images whose .txt file may be written."""
+    owners: dict[Path, Path] = {}
+    for image in images:
+        file = _beside(image.parent.resolve() / image.name)
+        if (other := owners.setdefault(file, image)).name != image.name or file.name == image.name:
+            raise InputError(f"{other} and {image} would share the file {file.name}. Rename one.")
+    free = [image for file, image in owners.items() if overwrite or not os.path.lexists(file)]
+    if skipped := len(owners) - len(free):
+        say(f"Images that have a .txt file are skipped, without --overwrite: {skipped:,}")
+    return free
+
+
+def _beside(image: Path) -> Path:
+    return image.with_suffix(".txt")
+
+
+def _write_files(records: Iterable[Record]) -> None:
+    for record in records:
+        with atomic_write(path := _beside(Path(record["image"]))) as file:
+            lines = (f"{row['caption']}\n" for row in record.get("n_best", [record]))
+            file.write("".join(lines).encode(errors="replace"))
+        show(str(path), record["caption"])
 
 
 def _print_text(records: Iterable[Record]) -> None:
@@ -99,7 +137,13 @@ def _print_coco(records: Iterable[Record]) -> None:
     _print_json({"image_id": Path(r["image"]).name, "caption": r["caption"]} for r in records)
 
 
-_PRINTERS = {"text": _print_text, "csv": _print_csv, "json": _print_json, "coco": _print_coco}
+_PRINTERS = {
+    "text": _print_text,
+    "csv": _print_csv,
+    "json": _print_json,
+    "coco": _print_coco,
+    "txt": _write_files,
+}
 
 
 if __name__ == "__main__":

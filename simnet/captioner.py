@@ -39,7 +39,7 @@ class Captioner:
         precision: runtime.Precision,
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
-        self._generator = generator_for(members, precision)
+        self._generator = generator_for(members, precision, confidence=True)
         self._is_warm = False
 
     @classmethod

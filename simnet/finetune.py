@@ -17,13 +17,28 @@ def main(arguments: Sequence[str]) -> None:
         return
     if config.json:
         return print_json(result)
+    columns = {"Score": result}
+    if "before" in result:
+        columns = {"Before": result["before"], "After": result["after"]}
     metrics = dict.fromkeys([*PSI_METRICS, config.selection_metric])
-    print_table([["Validation", "Score"], *([name, percent(result[name])] for name in metrics)])
+    rows = ([name, *(percent(each[name]) for each in columns.values())] for name in metrics)
+    print_table([["Validation", *columns], *rows])
     show()
     for sample in result["samples"]:
         show(sample["image"], sample["caption"])
     show()
-    show(f"The model of epoch {result['best_epoch']} is in {config.out}")
+    if gain := result.get("difference"):
+        low, high = (percent(end, "+") for end in gain["interval"])
+        interval = f" (95% interval: {low} to {high})" if gain["interval"][0] is not None else ""
+        change = percent(gain["value"], "+")
+        show(f"Adapting changed {config.selection_metric} by {change}{interval}.")
+    if result.get("adapted", True):
+        show(f"The model of epoch {result['best_epoch']} is in {config.out}")
+    else:
+        show(
+            f"That is no clear gain, so {config.out} holds the starting model. "
+            f"The adapted one is in {config.out / 'adapted'}"
+        )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class SimilarityModel:
         self, features: Float[np.ndarray, "images width"]
     ) -> Float32[np.ndarray, "images _"]:
         """As `embed`, from features that the model's encoder made earlier."""
-        features, saved = self._saved.checked_rows(features), self._saved
+        features, saved = self._saved.bridged(self._saved.checked_rows(features)), self._saved
         if saved.index:
             return saved.index.embed(features).astype(np.float32)
         return embed(features, saved.part("tower")["feature_mean"], None)

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 from jaxtyping import Float, Float32, Int, Int32
+from scipy import sparse
 
 _BLOCK = 4096
 _MOST_FITTED = 30_000  # images; a sample of this size places the centres well enough
@@ -69,3 +70,18 @@ def draw_pairs(
     first = np.searchsorted(totals, numbers, side="right")
     second = end[first] - (totals[first] - numbers)
     return np.stack([order[first], order[second]], axis=1).astype(np.int32)
+
+
+def centres(rows: Float32[np.ndarray, "n width"], count: int) -> Float32[np.ndarray, "_ width"]:
+    """At most `count` unit vectors that stand for these: three rounds of spherical k-means."""
+    if len(rows) <= count:
+        return rows
+    found = rows[np.random.default_rng(0).choice(len(rows), count, replace=False)]
+    for _ in range(3):
+        blocks = np.array_split(rows, len(rows) // 4096 + 1)
+        nearest = np.concatenate([(block @ found.T).argmax(axis=1) for block in blocks])
+        members = sparse.csr_array(
+            (np.ones(len(rows), "f4"), (nearest, np.arange(len(rows)))), (count, len(rows))
+        )
+        found = unit_length(members @ rows + 1e-3 * found)  # one without members stays
+    return found

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from data_tools.datasets import Example
@@ -10,7 +11,7 @@ from data_tools.io.text_files import parse_json, read_text
 
 MAX_CHARACTERS = 2000
 
-_SHORTEST_TELLING_CAPTION = 10  # words; shorter ones are written for many photographs
+_NEARBY_LINES = 5
 _KEYS = ("captions", "caption", "text")
 
 
@@ -49,24 +50,23 @@ def representative(captions: Sequence[str]) -> str:
     return captions[shared.index(max(shared))]
 
 
-def find_repeats(groups: Sequence[Example], held_out: Sequence[Example]) -> dict[str, list[str]]:
-    """For each held-out image whose captions the text repeats, the names of those groups.
+def find_repeats(groups: Sequence[Example], held_out: Sequence[Example]) -> dict[str, str]:
+    """For each held-out image whose captions the text repeats, the name of a group that does.
 
-    People write short captions such as "a dog runs in the snow" for many photographs, so one of
-    those proves nothing. It takes two captions of an image, or its only one, or a long one.
+    People write the same sentence for many photographs, so one proves nothing. It takes two of an
+    image's captions within a few lines, or its only one.
     """
-    written: dict[tuple[str, ...], list[str]] = {}
-    for group in groups:
+    written: dict[tuple[str, ...], list[int]] = {}
+    for line, group in enumerate(groups):
         for caption in group.captions:
-            written.setdefault(_words(caption), []).append(group.name)
+            written.setdefault(_words(caption), []).append(line)
     repeats = {}
     for example in held_out:
         own = set(map(_words, example.captions))
-        found = [words for words in own if words in written]
-        if found and (
-            len(found) >= min(2, len(own)) or max(map(len, found)) > _SHORTEST_TELLING_CAPTION
-        ):
-            repeats[example.name] = sorted({name for words in found for name in written[words]})
+        found = sorted((line, words) for words in own for line in written.get(words, ()))
+        lines = [a for (a, x), (b, y) in pairwise(found) if x != y and b - a < _NEARBY_LINES]
+        if lines := lines if len(own) > 1 else [line for line, _ in found]:
+            repeats[example.name] = groups[lines[0]].name
     return repeats
 
 

@@ -76,6 +76,7 @@ class AblateConfig(FinetuneConfig):
     model: _Shape = field(default_factory=_Shape)
     init: Suppress[Path | None] = None
     from_scratch: Suppress[bool] = False
+    adapt: Suppress[bool] = False
     hosts: Suppress[HostsConfig] = field(default_factory=HostsConfig)
     pretrain_objective: PretrainObjective = "paper"
     """--objective is fine-tuning's."""

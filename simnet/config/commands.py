@@ -53,17 +53,26 @@ class WordVectorConfig:
 
 
 @dataclass(frozen=True)
+class UnpairedConfig:
+    """Captions without photographs, as more training data. They need a SigLIP encoder."""
+
+    text: tuple[Path, ...] = ()
+    """Files with a caption on each line, or with JSON lines of "captions" that share a scene."""
+
+
+@dataclass(frozen=True)
 class RunConfig(CommandConfig):
     """What both stages share."""
 
     out: Path = FINETUNE_OUT
     """The run's folder. A run that was stopped there goes on."""
     preset: str = "paper"
-    """A named config that other flags override: paper, simnet, similarity, best, show-and-tell
-    or merge-tutorial."""
+    """A named config that other flags override: paper, simnet, similarity, best, transformer,
+    show-and-tell or merge-tutorial."""
     json: bool = False
     """Print the result as one JSON document."""
     source: DataSource = field(default_factory=DataSource)
+    unpaired: UnpairedConfig = field(default_factory=UnpairedConfig)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
     text: TextConfig = field(default_factory=TextConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -137,7 +146,10 @@ class FinetuneConfig(RunConfig):
     from_scratch: bool = False
     """Start from random weights."""
     extend_vocabulary: bool = False
-    """Add this data's words to those of --init."""
+    """Add this data's words to those of --init. This is the default if that is a captioner."""
+    adapt: bool = False
+    """Fit the batch size and the rate to the data's size, and keep the captioner of --init unless
+    the result beats it. This is the default if --init is a captioner."""
     train_encoder: bool = False
     """Train the encoder too, from the images. It is then saved with the model."""
     encoder_rate: float = 0.01
@@ -172,6 +184,8 @@ class FinetuneConfig(RunConfig):
             raise InputError(f"--init and --out are both {self.out}. Choose another --out.")
         if self.train_encoder and self.memory != "none":
             raise InputError("--memory needs fixed features, so leave --train-encoder out.")
+        if self.train_encoder and self.unpaired.text:
+            raise InputError("--text has no photographs, so leave --train-encoder out.")
         if self.init and self.from_scratch:
             raise InputError("--init and --from-scratch are two ways to start. Choose one.")
 
@@ -185,6 +199,8 @@ class ScoringConfig:
 
     metrics: tuple[str, ...] | None = None
     """The metrics to compute. None: COCO's seven, and those that plug-ins register."""
+    image_text: bool = False
+    """Add the cosine of each image and its caption by SigLIP, which needs no references."""
     baseline: Path | None = None
     """Another system's results file for the same images, to compare with in a paired test."""
     frequencies: Path | None = None
@@ -280,8 +296,10 @@ class CaptionConfig(CommandConfig):
     """The model's folder. Repeat the flag for an ensemble. None: the shipped model."""
     encoder_weights: Path | None = None
     """The encoder's weights, if the model was trained with a local file that has moved."""
-    format: Literal["text", "json", "csv", "coco"] = "text"
-    """coco is a results file for evaluate."""
+    format: Literal["text", "json", "csv", "coco", "txt"] = "text"
+    """coco is a results file for evaluate. txt writes each caption into a file beside its image."""
+    overwrite: bool = False
+    """With --format txt: replace the files that are there. Otherwise their images are skipped."""
     json: bool = False
     """The same as --format json."""
     attention: Path | None = None

@@ -27,6 +27,8 @@ class GuidanceConfig:
     """With a --memory: scales the bonus that a caption gets for each predicted phrase."""
     consensus: float = 80.0
     """With a --memory: the weight of agreement with those phrases in the final ranking."""
+    repetition_penalty: float = 0.0
+    """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class SearchConfig(GuidanceConfig, BeamConfig):
         check_range("--neighbours", self.neighbours, 1, MAX_NEIGHBOURS)
         check_range("--guidance", self.guidance, 0, 1e6)
         check_range("--consensus", self.consensus, 0, 1e6)
+        check_range("--repetition-penalty", self.repetition_penalty, 0, 1e3)
         check_range("--beam-size", self.beam_size, 1, MAX_BEAM_SIZE)
         check_range("--length-penalty", self.length_penalty, -10, 10)
         check_range("--word-bonus", self.word_bonus, -100, 100)
@@ -70,6 +73,10 @@ class Decoding:
     """If it has one: scales the bonus that a caption gets for each predicted phrase."""
     consensus: float | None = None
     """If it has one: the weight of agreement with them in the final ranking."""
+    repetition_penalty: float | None = None
+    """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
+    prefix: str = ""
+    """Every caption begins with these words. The model needn't know them."""
 
     def __post_init__(self) -> None:
         check_range("--n-best", self.n_best, 1, MAX_BEAM_SIZE)

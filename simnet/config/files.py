@@ -20,6 +20,8 @@ from simnet.config.settings import Settings, as_json, checked
 CONFIG_FILE = "config.toml"
 SHIPPED = Path("shipped")
 """It stands for the model that comes with SimNet, wherever a model's folder is asked for."""
+FIRST_SHIPPED = SHIPPED / "flickr8k"
+"""The model that `shipped` meant for runs of format version 1."""
 BUILT_IN_ENCODERS = ("vgg16", "inception-v3", "resnet50", "siglip", "siglip2")
 
 _PRESETS = Path(__file__).parent / "presets"
@@ -117,4 +119,5 @@ def load_plugin(path: Path) -> None:
 def _starting_at(folder: Path, value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(_starting_at(folder, item) for item in value)
-    return folder / value.expanduser() if isinstance(value, Path) and value != SHIPPED else value
+    is_file = isinstance(value, Path) and value not in (SHIPPED, FIRST_SHIPPED)
+    return folder / value.expanduser() if is_file else value

@@ -39,12 +39,17 @@ def layer(
     config, settings = kind(), dict(given)
     if isinstance(config, RunConfig) and config.TAKES_PRESET:
         preset = read_preset(name := given.get("preset", config.preset), kind, version)
-        if given.get("features") or not given.get("data"):
+        if given.get("features") or not _has_data(given):
             preset.pop("encoder", None)  # it didn't make those features, and the scenes have theirs
         inherited = inherit(preset | given)
-        if not (inherited | given).get("data"):
+        if not _has_data(inherited | given):
             # The default preset's sizes are only defaults, where another's were asked for.
             preset = preset | _ON_SCENES if name == config.preset else _ON_SCENES | preset
         settings = preset | inherited | given
         settings |= {"init": inherited["init"]} if inherited else {}  # where it was found
     return replace(with_settings(config, settings), given=given)
+
+
+def _has_data(settings: Settings) -> bool:
+    """Without any, the built-in scenes are used."""
+    return bool(settings.get("data") or settings.get("text"))

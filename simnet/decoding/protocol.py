@@ -54,6 +54,23 @@ class Ensemble(NamedTuple):
         return states, jax.nn.logsumexp(jax.nn.log_softmax(jnp.stack(logits)), axis=0)
 
 
+class Prefixed(NamedTuple):
+    """A decoder that is certain of a caption's first words."""
+
+    inner: Decoder
+    words: Int[Array, " prefix"]
+
+    def start(self, images: Any, *, steps: int) -> tuple[Context, State]:
+        context, state = self.inner.start(images, steps=steps)
+        return context, (state, jnp.zeros(len(jax.tree.leaves(images)[0]), jnp.int32))
+
+    def step(self, context: Context, state: State, word_ids: WordIds) -> tuple[State, Logits]:
+        (inner, logits), position = self.inner.step(context, state[0], word_ids), state[1]
+        is_due = jnp.arange(logits.shape[1])[None, :] == self.words[position][:, None]
+        is_free = (position >= len(self.words))[:, None]
+        return (inner, position + 1), jnp.where(is_free | is_due, logits, -jnp.inf)
+
+
 class Decoded(NamedTuple):
     words: Int[Array, "images captions max_length"]
     """END fills each caption up."""

@@ -80,7 +80,8 @@ class TextEncoder:
     def embed(self, texts: Sequence[str]) -> Float32[np.ndarray, "texts width"]:
         """Each distinct text is encoded once and cached, so a stopped run loses only seconds."""
         digests = [fingerprint(_plain(text)) for text in texts]
-        waiting, found = dict(zip(digests, texts, strict=True)), {}
+        waiting = dict(zip(digests, texts, strict=True))
+        found: dict[str, np.ndarray] = {}
         maker = f"{self._checkpoint.fingerprint}-{self._precision}-v{_CACHE_VERSION}"
         for cached in cached_features(folder := cache_dir() / "text" / maker, waiting):
             found.update(zip(cached.names, cached.values, strict=True))

@@ -16,7 +16,7 @@ from PIL import Image
 from data_tools.datasets import Example
 from data_tools.errors import InputError
 from data_tools.io.images import load_thumbnail
-from simnet.decoding.generator import WordAttention
+from simnet.decoding.generator import Caption
 from simnet.encoders.catalog import EncoderSpec
 from simnet.reports.attention import AttentionMaps, data_url, write_html
 
@@ -46,7 +46,7 @@ class CaptionerSection:
     captions: Mapping[Any, str]
     per_image: Mapping[Any, Mapping[str, float]]
     seen_in_training: int | None
-    attention: Mapping[Any, Sequence[WordAttention]]
+    written: Mapping[Any, Caption]
     encoder: EncoderSpec | None
     """That of the regions, if there is attention to draw."""
 
@@ -67,7 +67,7 @@ def write_page(
 def _attention(run: CaptionerSection, example: Example) -> AttentionMaps | None:
     if run.encoder and example.path:
         with suppress(InputError):
-            return AttentionMaps.draw(example.path, run.encoder, run.attention[example.id])
+            return AttentionMaps.draw(example.path, run.encoder, run.written[example.id].attention)
     return None
 
 

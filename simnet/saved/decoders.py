@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,9 +33,11 @@ from simnet.saved.models import (
 if TYPE_CHECKING:
     from simnet.decoding.generator import CaptionGenerator
     from simnet.models.decoder import LayeredDecoder
+    from simnet.similarity.bridge import Bridge
     from simnet.similarity.index import NeighbourIndex
 
 PRETRAINED, CAPTIONER = "pretrained", "captioner"
+RECIPE_KEYS = ("memory", "objective", "selection_metric")
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,28 @@ class SavedDecoder:
     folder: Path
     description: DecoderDescription
     weights: Tensors
-    """Names begin with "tower.", and for some models with "head.", "encoder." or "memory."."""
+    """Names begin with "tower.", and for some models with "head.", "encoder.", "memory.",
+    "bridge." or "confidence."."""
     training_images: Keys | None
 
     @classmethod
     def read(cls, folder: Path, *kinds: str) -> "SavedDecoder":
         return cls(folder, DecoderDescription.read(folder, *kinds), *read_model(folder))
+
+    def write(self, folder: Path) -> None:
+        """As a captioner, with what its own model.json says of its training."""
+        document = read_description(self.folder)
+        used = {name: document[name] for name in RECIPE_KEYS if name in document}
+        keys = np.empty(0, "u8") if self.training_images is None else self.training_images
+        self.description.write(folder, CAPTIONER, self.weights, keys, **used)
+
+    def with_part(self, name: str, tensors: Tensors) -> "SavedDecoder":
+        others = {n: w for n, w in self.weights.items() if not n.startswith(f"{name}.")}
+        return replace(self, weights=others | {f"{name}.{n}": w for n, w in tensors.items()})
+
+    def with_search(self, **settings: Any) -> "SavedDecoder":
+        search = replace(self.description.decoding, **settings)
+        return replace(self, description=replace(self.description, decoding=search))
 
     def part(self, name: str) -> Tensors:
         prefix = f"{name}."
@@ -142,6 +160,19 @@ class SavedDecoder:
             return NeighbourIndex(tensors, self.description.vocabulary)
         except (IndexError, KeyError) as error:
             raise InputError(f"The two files in {self.folder} are not of one model.") from error
+
+    @cached_property
+    def _bridge(self) -> "Bridge | None":
+        from simnet.similarity.bridge import Bridge
+
+        return Bridge(tensors) if (tensors := self.part("bridge")) else None
+
+    def bridged(self, features: np.ndarray) -> np.ndarray:
+        """The encoder's vectors as the decoder and the index take them."""
+        return self._bridge(features) if self._bridge else features
+
+    def agreement(self, features: np.ndarray, words: np.ndarray) -> np.ndarray | None:
+        return self.index.agreement(self.bridged(features), words) if self.index else None
 
     def checked_rows(self, features: np.ndarray) -> np.ndarray:
         features = np.asarray(features, np.float32)
@@ -197,15 +228,26 @@ def read_members(folders: Sequence[Path]) -> list[SavedDecoder]:
     return [first, *others]
 
 
-def generator_for(members: Sequence[SavedDecoder], precision: Precision) -> "CaptionGenerator":
-    """The first member's length limit, search and neighbours hold for all."""
+def generator_for(
+    members: Sequence[SavedDecoder], precision: Precision, confidence: bool = False
+) -> "CaptionGenerator":
+    """The first member's length limit, search, neighbours and calibration hold for all."""
+    from simnet.decoding.confidence import judge, uncalibrated
     from simnet.decoding.generator import CaptionGenerator
 
-    first, guide = members[0].description, None
-    if members[0].index:
+    first, guide = members[0], None
+    if first.index:
         from simnet.similarity import guidance
 
-        guide = partial(guidance.guide, members[0].index)
-    decoders = [member.decoder(precision).for_search() for member in members]
-    inputs = [m.index.decoder_input if m.index and m.description.topics else None for m in members]
-    return CaptionGenerator(decoders, first.vocabulary, first.text, first.decoding, guide, inputs)
+        guide = partial(guidance.guide, first.index)
+    calibration, about = first.part("confidence") if confidence else {}, first.description
+    return CaptionGenerator(
+        [member.decoder(precision).for_search() for member in members],
+        about.vocabulary,
+        about.text,
+        about.decoding,
+        guide,
+        [m.index.decoder_input if m.index and m.description.topics else None for m in members],
+        partial(judge, calibration, first.agreement) if calibration else uncalibrated,
+        [member.bridged for member in members],
+    )

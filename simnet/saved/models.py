@@ -14,7 +14,7 @@ from data_tools.io.storage import check_version, fingerprint, write_json
 from data_tools.io.tensor_files import Tensors, check_shapes, read_tensors, write_tensors
 from data_tools.io.text_files import read_json
 from data_tools.text.vocabulary import SPECIAL_WORDS
-from simnet.config.files import SHIPPED
+from simnet.config.files import FIRST_SHIPPED, SHIPPED
 from simnet.config.settings import checked
 
 MODEL_VERSION = 2
@@ -115,10 +115,11 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def locate(folder: Path) -> Path:
-    if folder != SHIPPED or (folder / "model.json").exists():
+    if folder not in (SHIPPED, FIRST_SHIPPED) or (folder / DESCRIPTION_FILE).exists():
         return folder.expanduser()
     in_wheel = _PACKAGE / "shipped_model"
-    return in_wheel if in_wheel.exists() else _PACKAGE.parent / "checkpoints" / SHIPPED
+    root = in_wheel if in_wheel.exists() else _PACKAGE.parent / "checkpoints" / SHIPPED
+    return root / folder.relative_to(SHIPPED)
 
 
 def read_words(folder: Path, document: Mapping[str, Any], key: str) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint
 from data_tools.text.tokenizer import tokenize
 from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig
-from simnet.config.files import PRESET_NAMES, read_preset
+from simnet.config.files import FIRST_SHIPPED, PRESET_NAMES, SHIPPED, read_preset
 from simnet.config.layering import Command, given_settings, layer
 from simnet.config.settings import Settings, checked, hints_of, settings_of, with_settings
 from simnet.encoders.vit_configs import is_known
@@ -24,7 +24,7 @@ from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, Sav
 from simnet.saved.models import DESCRIPTION_FILE, locate, read_description
 from simnet.saved.runs import RUN_FILE, read_run, recorded_settings
 
-_DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged")
+_DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged", "text")
 
 
 def configure(kind: type[Command], typed: Mapping[str, Any], version: int | None = None) -> Command:
@@ -99,6 +99,8 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
     if settings.get("from_scratch") and not settings.get("init"):
         return {}
     init = locate(settings.get("init") or PRETRAIN_OUT)
+    if version == 1 and init.resolve() == locate(SHIPPED).resolve():
+        init = locate(FIRST_SHIPPED)
     if not settings.get("init") and not (init / DESCRIPTION_FILE).exists():
         raise InputError(
             f"There is no pretrained model in {PRETRAIN_OUT}. Run pretrain first, name its --out "
@@ -115,6 +117,8 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
         found |= settings_of(description.decoding)
         if document.get("memory") in ("learned", "cos", "distilled"):
             found["memory"] = document["memory"]  # its search was tuned for one
+    if document["kind"] == CAPTIONER and version != 1:
+        found |= {"adapt": True, "extend_vocabulary": True}
     found |= (data := recorded_data(init, given))
     if version == 1 and given.get("data") and "data" not in data:
         found.pop("split_seed", None)  # such a run drew other data's splits with seed 0

@@ -44,7 +44,7 @@ _INCIDENTAL = frozenset(
         "process_id",
     }
     | {"data", "images", "encoding", "image_column", "caption_column", "skip_damaged"}
-    | {"features", "encoder_weights", "init", "word_vectors"}
+    | {"features", "encoder_weights", "init", "word_vectors", "text"}
 )
 
 

@@ -5,7 +5,8 @@ the finished beam by its agreement with them (Devlin et al., 2015).
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,13 +39,14 @@ def guide(
     features: Float[np.ndarray, "images width"],
     max_length: int,
     config: SearchConfig,
-    run: Callable[[Callable, Any], Decoded],
+    run: Callable[..., Decoded],
 ) -> Decoded:
     """With its index given, this is a `Guide`."""
     expected = index.expect(features, config.neighbours)
     if config.guidance:
         hints = _choose_hints(index.phrases, expected, config.guidance)
-        decoded = run(GuidedSearch(max_length, config), hints)
+        rivals = [index.rivals] if config.repetition_penalty else []
+        decoded = run(GuidedSearch(max_length, config), hints, *rivals)
     else:
         decoded = run(Search(max_length, config), None)
     agreement = index.phrases.agreement(np.asarray(decoded.words), expected)
@@ -54,12 +56,23 @@ def guide(
 
 
 class GuidedSearch(Search):
-    """A phrase gets its bonus once, when its last word is written. No three words may repeat."""
+    """A phrase gets its bonus once, when its last word is written. No three words may repeat.
 
-    def __call__(self, decoder: Decoder, context: Context, state: State, hints: Hints) -> Decoded:
+    With `rivals`, a word is penalised if the caption already has a rival of it.
+    """
+
+    def __call__(
+        self,
+        decoder: Decoder,
+        context: Context,
+        state: State,
+        hints: Hints,
+        rivals: Int[Array, "vocabulary rivals"] | None = None,
+    ) -> Decoded:
         nothing = jnp.full((len(hints.bonus), max(self.max_length, hints.words.shape[2])), NO_WORD)
         started = (context, hints.words), _GuidedState(state, nothing, hints.bonus)
-        return beam_search(_Guided(decoder), *started, self.max_length, self.config, _add_bonus)
+        bonus = partial(_add_bonus, rivals, self.config.repetition_penalty)
+        return beam_search(_Guided(decoder), *started, self.max_length, self.config, bonus)
 
 
 class _GuidedState(NamedTuple):
@@ -81,12 +94,17 @@ class _Guided(NamedTuple):
         return _GuidedState(inner, written, unused), logits
 
 
-def _add_bonus(context: Context, state: _GuidedState, bonuses: Logits) -> Logits:
+def _add_bonus(
+    rivals: Array | None, penalty: float, context: Context, state: _GuidedState, bonuses: Logits
+) -> Logits:
     phrases, written, rows = context[1], state.written, jnp.arange(len(bonuses))[:, None]
     last_words = phrases[:, :, -1].repeat(len(rows) // len(phrases), axis=0)
     due = jnp.where(_ends_in(written, phrases[:, :, :-1]), state.unused_bonus, 0)
     would_loop = (written[:, :-2] == written[:, -2:-1]) & (written[:, 1:-1] == written[:, -1:])
     bonuses = bonuses.at[rows, last_words].add(due)
+    if rivals is not None:
+        said = rivals[jnp.maximum(written, 0)].reshape(len(rows), -1)
+        bonuses = bonuses.at[rows, said].min(-penalty)
     return bonuses.at[rows, written[:, 2:]].add(-_LOOP_PENALTY * would_loop)
 
 

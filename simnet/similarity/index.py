@@ -23,6 +23,7 @@ from simnet.similarity.neighbours import (
     find_topics,
 )
 from simnet.similarity.phrases import Captions, PhraseList, Phrases, list_phrases, mean_by_image
+from simnet.similarity.rivals import find_rivals
 
 ImageTokens = Sequence[Sequence[Sequence[str]]]
 """Each image's captions."""
@@ -57,6 +58,7 @@ def build_index(
     vectors = Phrases(listed, len(captions), vocabulary).of_images(text)
 
     tensors = {f"phrases.{name}": part for name, part in listed._asdict().items()}
+    tensors["rivals"] = find_rivals(text, vocabulary)
     tensors["images"] = np.array(len(captions))
     tensors["mean"] = mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     if kind == "distilled":
@@ -92,6 +94,19 @@ class NeighbourIndex:
         self._kernel = _VERSION_1_KERNEL if "projection" in tensors else None
         if "kernel" in tensors:
             self._kernel = Kernel(*tensors["kernel"].tolist())
+
+    @cached_property
+    def rivals(self) -> Int[np.ndarray, "vocabulary rivals"]:
+        """In an older index, and for words that a model learned later, there are none."""
+        stored = self._tensors.get("rivals", np.full((1, 1), UNKNOWN, np.int32))
+        newer = (0, len(self._vocabulary) - len(stored))
+        return np.pad(stored, (newer, (0, 0)), constant_values=UNKNOWN)
+
+    def agreement(
+        self, features: FeatureRows, words: Int[np.ndarray, "images captions length"]
+    ) -> Float[np.ndarray, "images captions"]:
+        """The CIDEr that each caption can expect."""
+        return self.phrases.agreement(words, self.expect(features, _DECODER_NEIGHBOURS))
 
     def neighbours(
         self, features: FeatureRows, count: int, skip_copies: bool = False

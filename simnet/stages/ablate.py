@@ -138,7 +138,7 @@ def _measure(run: PlannedRun, split: Split, ablation: AblateConfig, on_epoch: On
     # Rows can be subtracted only if they count the same unit, whichever their models write.
     scoring |= {"tokens": ablation.text.tokens, "metrics": METRICS}
     evaluation = score_model(configure(EvaluateConfig, scoring))
-    scores, traits = evaluation.scores, evaluation.traits
+    (scores,), traits = evaluation.scores, evaluation.traits
     facts = Facts(
         run.seed,
         result["parameters"],

@@ -4,7 +4,7 @@ A results file is scored without JAX.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,9 +31,10 @@ from simnet.saved.decoders import SavedDecoder, generator_for, read_members
 from simnet.saved.features import features_for
 from simnet.saved.recorded import count_seen, recorded_data, training_images
 from simnet.saved.runs import RUN_FILE
+from simnet.stages.extract import uncaptioned
 
 if TYPE_CHECKING:
-    from simnet.decoding.generator import Caption, CaptionGenerator, MemberFeatures, WordAttention
+    from simnet.decoding.generator import Caption, CaptionGenerator, MemberFeatures
 
 _FOREIGN_SHARE = 0.05  # of letters outside ASCII; Vietnamese has about a quarter
 _DANGLING_SHARE = 0.05
@@ -48,13 +49,23 @@ _ONLY_FOR_MODELS = (
 @dataclass(frozen=True)
 class Evaluation:
     captions: Mapping[ImageId, str]
-    scores: Scores
+    scores: Sequence[Scores]
+    """Those against the references, and then any image-text score."""
     intervals: dict[str, tuple[float, float]]
     traits: dict[str, Any]
     """Counts of faulty captions and, for a model, its perplexity and variety."""
-    baseline: Scores | None = None
+    baseline: dict[str, float] = field(default_factory=dict)
     differences: dict[str, Difference] = field(default_factory=dict)
-    attention: Mapping[ImageId, Sequence["WordAttention"]] = field(default_factory=dict)
+    written: Mapping[ImageId, "Caption"] = field(default_factory=dict)
+    """All that a model says of its captions."""
+
+    @property
+    def corpus(self) -> dict[str, float]:
+        return _merged(each.corpus for each in self.scores)
+
+    def per_image(self) -> dict[ImageId, dict[str, float]]:
+        parts = [each.per_image() for each in self.scores]
+        return {image: _merged(part[image] for part in parts) for image in self.captions}
 
 
 def run(config: EvaluateConfig) -> dict[str, Any]:
@@ -63,15 +74,16 @@ def run(config: EvaluateConfig) -> dict[str, Any]:
     for name in config.scoring.metrics or ():
         METRIC_BUILDERS[name]
     found = score_model(config) if config.model else _score_results(config)
-    result = {**found.scores.corpus, "images": len(found.captions), "intervals": found.intervals}
+    result = {**found.corpus, "images": len(found.captions), "intervals": found.intervals}
     result |= found.traits
     if found.baseline:
-        result["baseline"] = found.baseline.corpus
+        result["baseline"] = found.baseline
         result["differences"] = {name: asdict(each) for name, each in found.differences.items()}
     if config.per_image:
-        scores = found.scores.per_image()
+        scores = found.per_image()
         result["per_image"] = [
             {"image_id": image, "caption": caption, **scores[image]}
+            | ({"confidence": found.written[image].confidence} if found.written else {})
             for image, caption in found.captions.items()
         ]
     return undefined_as_null(result)
@@ -86,14 +98,15 @@ def score_model(config: EvaluateConfig, attention: bool = False) -> Evaluation:
     if config.extraction.skip_damaged:
         raise InputError("A split is only ever scored whole. Leave --skip-damaged out.")
     precision = runtime.start(config.runtime)
-    generator = generator_for(members, precision)
+    generator = generator_for(members, precision, confidence=config.per_image)
     recorded = (recorded_data(member.folder, config.given) for member in members)
     own = {"tokens": text.tokens, "skip_damaged": False}
     configs = [with_settings(config, each | own | dict(config.given)) for each in recorded]
     config = configs[0]
-    dataset = open_dataset(
-        config.source, need_images=not all(c.extraction.features for c in configs)
-    )
+    if not config.source.data and recorded_data(members[0].folder, {}).get("text"):
+        raise InputError(f"{members[0].folder} was trained on text alone. Name some --data.")
+    need_images = config.scoring.image_text or not all(c.extraction.features for c in configs)
+    dataset = open_dataset(config.source, need_images=need_images)
     if not (examples := dataset.split(config.split)):
         raise InputError(
             f"{config.source.data} has no {config.split} split. Choose another with --split."
@@ -111,20 +124,24 @@ def score_model(config: EvaluateConfig, attention: bool = False) -> Evaluation:
     traits |= variety(best, dataset.split("train"), config.tokens)
     most = max(seen, key=lambda count: 0.5 if count is None else count)  # unknown is worse than 0
     traits |= evaluation.traits | {"seen_in_training": most}
-    looks = {example.id: each.attention for example, each in zip(examples, best, strict=True)}
-    return replace(evaluation, traits=traits, attention=looks)
+    return replace(evaluation, traits=traits, written=dict(zip(captions, best, strict=True)))
 
 
 def _score_results(config: EvaluateConfig) -> Evaluation:
     references = config.references or config.source.data
-    if config.results is None or references is None:
+    pictures = config.source.images if config.scoring.image_text else None
+    if config.results is None or not (references or pictures):
         raise InputError("Name a --model, or a results file with --results and its --references.")
     if config.references and config.source.data:
         raise InputError("--references and --data both name the references. Choose one.")
-    for name in config.given.keys() & _ONLY_FOR_MODELS:
+    for_images = {"images", "precision"} if config.scoring.image_text else set()
+    for name in config.given.keys() & {*_ONLY_FOR_MODELS} - for_images:
         raise InputError(f"{flag(name)} is for a --model, not for --results. Leave it out.")
     captions = read_results(config.results)
-    examples = _read_examples(config.source, references)
+    if references:
+        examples = _read_examples(config.source, references, config.scoring.image_text)
+    else:
+        examples = uncaptioned(Path(str(pictures)).expanduser())
     captions = match_results(config.results, captions, examples)
     outside = [e.name for e in examples if e.id in captions and e.split != config.split]
     if outside and "split" in config.given:
@@ -146,15 +163,28 @@ def _score(
         write_results(config.save_results, captions)
     scoring, unit = config.scoring, config.tokens
     references = {example.id: example.captions for example in examples if example.id in captions}
-    traits = {"dangling_captions": _check_text(captions, references, unit)}
+    has_references = any(references.values())
+    traits = {
+        "dangling_captions": _check_text(captions, references if has_references else {}, unit)
+    }
     options: dict[str, Any] = {"unit": unit, "metrics": scoring.metrics or list(METRIC_BUILDERS)}
     if scoring.frequencies:
         counted = _read_examples(config.source, scoring.frequencies)
         tokens = [[tokenize(text, unit) for text in example.captions] for example in counted]
         options["frequencies"] = Frequencies.count(tokens)
     resampling = {"samples": scoring.bootstrap_samples, "seed": config.decoding.seed}
-    scores = score(captions, references, **options)
-    evaluation = Evaluation(captions, scores, scores.intervals(**resampling), traits)
+
+    def all_scores(texts: Mapping[ImageId, str]) -> list[Scores]:
+        found = [score(texts, references, **options)] if has_references else []
+        if scoring.image_text:
+            from simnet.stages.image_text import score_image_text
+
+            found.append(score_image_text(texts, examples, runtime.start(config.runtime)))
+        return found
+
+    scores = all_scores(captions)
+    intervals = _merged(each.intervals(**resampling) for each in scores)
+    evaluation = Evaluation(captions, scores, intervals, traits)
     if scoring.baseline is None:
         return evaluation
 
@@ -164,10 +194,14 @@ def _score(
             f"{scoring.baseline}: a paired test needs the same images on both sides, and "
             f"{len(unshared):,} are on one only, such as {min(unshared, key=str)!r}."
         )
-    baseline = score(others, references, **options)
-    return replace(
-        evaluation, baseline=baseline, differences=scores.compare(baseline, **resampling)
-    )
+    pairs = list(zip(scores, all_scores(others), strict=True))
+    differences = _merged(ours.compare(theirs, **resampling) for ours, theirs in pairs)
+    baseline = _merged(theirs.corpus for _, theirs in pairs)
+    return replace(evaluation, baseline=baseline, differences=differences)
+
+
+def _merged(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: value for part in parts for name, value in part.items()}
 
 
 def _check_text(
@@ -190,8 +224,8 @@ def _check_text(
     return dangling
 
 
-def _read_examples(source: DataSource, path: Path) -> Sequence[Example]:
-    return open_dataset(replace(source, data=path), need_images=False).examples
+def _read_examples(source: DataSource, path: Path, need_images: bool = False) -> Sequence[Example]:
+    return open_dataset(replace(source, data=path), need_images=need_images).examples
 
 
 def _perplexity(

@@ -51,19 +51,19 @@ def run(config: ExtractConfig) -> dict[str, Any]:
 def _examples(source: DataSource) -> tuple[Example, ...]:
     """The images that have captions, or all of a folder's if none has."""
     if source.images and not source.data:
-        return _uncaptioned(Path(source.images).expanduser())
+        return uncaptioned(Path(source.images).expanduser())
     if source.images or not source.data or not (data := Path(source.data).expanduser()).is_dir():
         return _checked(*_captioned(source))
     try:
         find_annotation_files(data, Findings())
     except InputError:
-        return _uncaptioned(data)
+        return uncaptioned(data)
     try:
         examples, findings = _captioned(replace(source, data=data))
         if not examples:
             _checked(examples, findings)
     except InputError as error:  # Folders of photographs often hold a stray text file.
-        examples = _uncaptioned(data)
+        examples = uncaptioned(data)
         warn(f"{data} is taken as a plain folder of images, since no captions were read. {error}")
         return examples
     return _checked(examples, findings)
@@ -82,7 +82,7 @@ def _checked(examples: tuple[Example, ...], findings: Findings) -> tuple[Example
     return examples
 
 
-def _uncaptioned(folder: Path) -> tuple[Example, ...]:
+def uncaptioned(folder: Path) -> tuple[Example, ...]:
     """Named as a data set would name them, so that the file fits captions written later."""
     paths = {path.as_posix(): path for path in find_images([folder])}
     by_name = {name: paths[written] for written, name in unique_names(paths).items()}

@@ -1,31 +1,37 @@
 """Fine-tuning: the decoder learns to caption, and its best epoch on the validation images stays."""
 
-from collections import Counter
+import shutil
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import warn
-from data_tools.metrics import METRICS, score
 from data_tools.text.batching import capacity_of
 from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.config.commands import FinetuneConfig
-from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
+from simnet.config.decoding import GuidanceConfig, SearchConfig
 from simnet.config.model import DropoutConfig, TopicDropout
 from simnet.config.settings import flag, settings_of
 from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders.loading import Encoder
 from simnet.models.weights import weights_of
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder, generator_for
-from simnet.saved.features import TRAINED, encode_examples, features_for
+from simnet.saved.decoders import CAPTIONER, PRETRAINED, RECIPE_KEYS, SavedDecoder
+from simnet.saved.features import TRAINED, encode_examples
+from simnet.saved.models import read_description
 from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.similarity.index import TrainingInputs, build_index
+from simnet.stages.adaptation import ADAPTED, Adaptation, sized
 from simnet.stages.decoder_init import DecoderInit, check_shape, plan_decoder, plugin_code
 from simnet.stages.training_data import TrainingData, load_training_data
+from simnet.stages.validation import (
+    calibrated,
+    validate_captions,
+    validate_saved,
+    warn_if_collapsed,
+)
 from simnet.training.end_to_end import Pixels, encoder_weights, first_encoder
 from simnet.training.loop import OnEpoch, Stage, fit
 from simnet.training.objectives import (
@@ -42,8 +48,6 @@ _NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
     "self_critical_rate": "self_critical_epochs",
     "extend_vocabulary": "init",
 }
-_SAMPLES = 5
-_COLLAPSED_SHARE = 0.8
 
 
 def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
@@ -54,19 +58,28 @@ def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     init = SavedDecoder.read(config.init, PRETRAINED, CAPTIONER) if config.init else None
     if init:
         check_shape(config, init)
+    if config.adapt and not (init and read_description(init.folder)["kind"] == CAPTIONER):
+        raise InputError("--adapt needs a finished captioner as --init. Leave the flag out.")
     data = load_training_data(config, precision, init)
+    config = sized(config, data) if config.adapt else config
     first = plan_decoder(config, data, config.search, init, config.extend_vocabulary)
 
     def train(folder: RunFolder) -> dict[str, Any]:
+        adapts = init and config.adapt and folder.writes
+        adaptation = Adaptation(config, data, init, precision) if init and adapts else None
         task = build_task(config, data, first, init, precision)
         stages = [(task, config.training), *_last_stage(config, data, first, task)]
         history = fit(stages, folder, on_epoch)
         result = {name: v for name, v in history.best.items() if name not in ("epoch", "loss")}
-        if _is_slow(config) and folder.writes:
-            result = _with_own_search(config, data, precision, history.best["CIDEr"])
-        return result | history.facts(task.model.tower)
+        result |= history.facts(task.model.tower)
+        if adaptation:
+            return result | adaptation.finish()
+        return result | (_finish(config, data, precision, result["CIDEr"]) if folder.writes else {})
 
-    return run_once("finetune", config, first.fingerprints, train)
+    result = run_once("finetune", config, first.fingerprints, train)
+    if result.get("adapted"):
+        shutil.rmtree(config.out / ADAPTED, ignore_errors=True)
+    return result
 
 
 def _warn_of_idle_flags(config: FinetuneConfig) -> None:
@@ -76,23 +89,20 @@ def _warn_of_idle_flags(config: FinetuneConfig) -> None:
             warn(f"{flag(name)} does nothing without {flag(needed)}")
 
 
-def _with_own_search(
+def _finish(
     config: FinetuneConfig, data: TrainingData, precision: runtime.Precision, plain: float
 ) -> Metrics:
-    saved, features = (
-        SavedDecoder.read(config.out, CAPTIONER),
-        data.images.take(slice(data.training, None)),
-    )
-    if config.train_encoder:
-        features = features_for(saved, data.validation, config.extraction, precision).images
-    result = validate_captions(generator_for([saved], precision), features, data, config)
-    if config.memory != "none" and result["CIDEr"] < plain:
+    """Score the best epoch with its own search, and calibrate its confidence."""
+    saved = SavedDecoder.read(config.out, CAPTIONER)
+    found = validate_saved(saved, data, config, precision)
+    calibrated(saved, found, data, config).write(config.out)
+    if _is_slow(config) and saved.index and (own := found.scores.corpus["CIDEr"]) < plain:
         warn(
-            f"validation CIDEr is {100 * result['CIDEr']:.1f} with the memory, and "
-            f"{100 * plain:.1f} with a plain search. A memory of few images can mislead: try "
-            "decoding with --guidance 0 --consensus 0."
+            f"validation CIDEr is {100 * own:.1f} with the memory, and {100 * plain:.1f} with a "
+            "plain search. A memory of few images can mislead: try decoding with --guidance 0 "
+            "--consensus 0."
         )
-    return result
+    return found.metrics
 
 
 def build_task(
@@ -130,15 +140,17 @@ def build_task(
         generator = CaptionGenerator(
             decoders, description.vocabulary, config.text, beam, None, inputs
         )
-        metrics = validate_captions(generator, validation_features(network, data), data, config)
-        return metrics[config.selection_metric], metrics
+        found = validate_captions(generator, validation_features(network, data), data, config)
+        warn_if_collapsed(list(found.captions.values()))
+        return found.scores.corpus[config.selection_metric], found.metrics
 
     def save_best(network: CaptionNetwork) -> None:
         decoder = {f"tower.{name}": array for name, array in weights_of(network.tower).items()}
         decoder |= {f"memory.{name}": array for name, array in memory.items()}
-        weights = decoder | encoder_weights(network, init)
-        used = {name: getattr(config, name) for name in ("memory", "objective", "selection_metric")}
-        description.write(config.out, CAPTIONER, weights, data.training_images, **used)
+        weights = decoder | encoder_weights(network, init) | data.bridge_weights
+        used = {name: getattr(config, name) for name in RECIPE_KEYS}
+        out = config.out / ADAPTED if config.adapt else config.out
+        description.write(out, CAPTIONER, weights, data.training_images, **used)
 
     return Task(
         model=CaptionNetwork(
@@ -180,32 +192,6 @@ def _is_slow(config: FinetuneConfig) -> bool:
 def _dropout(config: FinetuneConfig, first: DecoderInit) -> DropoutConfig:
     rates = config.regularisation
     return TopicDropout(**vars(rates), topic_dropout=config.topic_dropout) if first.index else rates
-
-
-def validate_captions(
-    generator: CaptionGenerator,
-    features: ImageFeatures,
-    data: TrainingData,
-    config: FinetuneConfig,
-) -> Metrics:
-    examples, written = data.validation, generator.generate([features], Decoding())
-    captions = {e.name: best.text for e, (best,) in zip(examples, written, strict=True)}
-    _warn_if_collapsed(list(captions.values()))
-    references = {example.name: example.captions for example in examples}
-    metrics = list(dict.fromkeys([*METRICS, config.selection_metric]))
-    scores = score(captions, references, unit=config.text.tokens, metrics=metrics).corpus
-    places = np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLES), dtype=int)
-    shown = [examples[place].name for place in places]
-    return {**scores, "samples": [{"image": name, "caption": captions[name]} for name in shown]}
-
-
-def _warn_if_collapsed(captions: list[str]) -> None:
-    caption, count = Counter(captions).most_common(1)[0]
-    if count > 2 and count >= _COLLAPSED_SHARE * len(captions):
-        warn(
-            f"the model writes the same caption for {count:,} of {len(captions):,} validation "
-            f"images: {caption!r}. If that lasts, train for longer, or check the features."
-        )
 
 
 def validation_features(network: CaptionNetwork, data: TrainingData) -> ImageFeatures:

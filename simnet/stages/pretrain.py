@@ -147,7 +147,9 @@ def _fit_embedding(
         description = replace(first.description, topics=tensors["topics"].shape[1])
         weights = {f"memory.{name}": array for name, array in tensors.items()}
         used = {"objective": config.objective, "preset": config.preset}
-        description.write(config.out, PRETRAINED, weights, data.training_images, **used)
+        description.write(
+            config.out, PRETRAINED, weights | data.bridge_weights, data.training_images, **used
+        )
     if on_epoch:
         on_epoch(row)
     facts = {"best_epoch": 1, "training_pairs": count * (count - 1) // 2}
@@ -176,7 +178,11 @@ def build_task(
     def save_best(network: SimilarityNetwork) -> None:
         head = {**asdict(config.head), "outputs": config.target.outputs}
         first.description.write(
-            config.out, PRETRAINED, weights_of(network), data.training_images, head=head
+            config.out,
+            PRETRAINED,
+            weights_of(network) | data.bridge_weights,
+            data.training_images,
+            head=head,
         )
 
     seed = config.training.seed

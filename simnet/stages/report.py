@@ -74,14 +74,14 @@ def run(config: ReportConfig) -> None:
             raise InputError(
                 f"{folder} has other {split} images than the runs before it. Name one --data."
             )
-        found = scored.scores.corpus, scored.intervals, scored.captions, scored.scores.per_image()
+        found = scored.corpus, scored.intervals, scored.captions, scored.per_image()
         captioners.append(
             CaptionerSection(
                 name,
                 _epochs(folder),
                 *found,
                 scored.traits["seen_in_training"],
-                scored.attention,
+                scored.written,
                 encoder,
             )
         )

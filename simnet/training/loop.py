@@ -24,6 +24,8 @@ from simnet.training.trainer import Metrics, Task, Trainer, TrainState
 
 STATE_VERSION = 1
 
+_SCORES_SHOWN = ("Bleu_4", "METEOR", "CIDEr", "accuracy")
+
 
 @dataclass
 class History:
@@ -149,5 +151,7 @@ def _agree(signal: int) -> int:
 
 
 def _summary(row: Metrics) -> str:
-    figures = (f"{name} {value:.4g}" for name, value in row.items() if isinstance(value, float))
+    """Scores are x 100, as in the tables."""
+    figures = [f"{name} {row[name]:.4g}" for name in ("loss", "val_error") if name in row]
+    figures += [f"{name} {100 * row[name]:.1f}" for name in _SCORES_SHOWN if name in row]
     return f"Epoch {row['epoch']}: {', '.join(figures)}"

@@ -169,3 +169,18 @@ print({{"jax", "ml_dtypes", "sklearn", "numba", "nltk", "scipy"}} & sys.modules.
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
     assert output.count(b"usage: simnet") == len(COMMANDS)
     assert output.endswith(b"set()\n")
+
+
+@pytest.mark.slow
+def test_txt_files_are_written_beside_the_images_and_replace_nothing_unasked(
+    model, photos, simnet, refusal
+):
+    (photos / "b.txt").write_text("mine")
+    command = "caption", "--model", model, ".", "--format", "txt", "--prefix", "Zoë's"
+    assert "skipped" in simnet(*command)[2]
+    assert (photos / "b.txt").read_text() == "mine"
+    assert (photos / "=1+1.txt").read_text(encoding="utf-8").startswith("Zoë's a ")
+    assert simnet(*command, "--overwrite")[0] == 0
+    assert (photos / "b.txt").read_text(encoding="utf-8").startswith("Zoë's a ")
+    shutil.copy("b.png", "b.jpg")
+    assert "would share the file b.txt" in refusal(*command)

@@ -4,8 +4,11 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
+from sklearn.datasets import load_sample_images
 
+from data_tools.datasets.results import write_results
 from data_tools.metrics import METRICS
 
 REFERENCES = {
@@ -170,3 +173,22 @@ def test_a_bad_flag_is_named(evaluate, flags):
     status, _, err = evaluate(EXACT.items(), *flags)
     assert status == 2
     assert any(str(flag) in err for flag in flags)
+
+
+@pytest.mark.slow
+def test_the_image_text_score_needs_no_references_and_prefers_the_right_captions(
+    simnet_json, tmp_path
+):
+    photos = load_sample_images().filenames
+    names, texts = [Path(path).name for path in photos], ["a temple by a lake", "an orange flower"]
+    for name, captions in (("right", texts), ("swapped", texts[::-1])):
+        write_results(tmp_path / f"{name}.json", dict(zip(names, captions, strict=True)))
+    files = "--results", tmp_path / "right.json", "--baseline", tmp_path / "swapped.json"
+    found = simnet_json(
+        "evaluate", *files, "--images", Path(photos[0]).parent, "--image-text", "--per-image"
+    )
+    assert list(found["intervals"]) == ["image_text"]
+    assert found["image_text"] == pytest.approx(
+        np.mean([row["image_text"] for row in found["per_image"]])
+    )
+    assert found["differences"]["image_text"]["value"] > 0.05

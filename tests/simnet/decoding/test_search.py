@@ -243,3 +243,35 @@ def test_a_guided_search_never_loops_and_keeps_a_caption_that_has_ended():
     for words in map(VOCABULARY.decode, found.words[0].tolist()):
         triples = list(zip(words, words[1:], words[2:], strict=False))
         assert len(set(triples)) == len(triples)
+
+
+@pytest.mark.parametrize("decoding", [{"n_best": 13}, {"sample": True, "n_best": 5}])
+def test_a_prefix_is_read_as_far_as_it_is_known_and_stands_as_typed(decoding):
+    for image, captions in zip(IMAGES, write(tower(), prefix="My Y,", **decoding), strict=True):
+        first = next_word_odds(image, tower())[("y",)][0, VOCABULARY.words.index("y")]
+        expected = {
+            "My Y," + text[1:]: total - first
+            for text, total, _ in every_caption(image, tower())
+            if text[0] == "y"
+        }
+        assert len(captions) == decoding["n_best"]
+        for caption in captions:
+            if len(caption.text.split()) <= LENGTH:  # a sample may draw an unlikely last END
+                assert caption.log_probability == pytest.approx(expected[caption.text], abs=1e-4)
+            assert caption.text in expected
+    with pytest.raises(InputError, match="Shorten it"):
+        write(tower(), prefix="x y z")
+
+
+def test_a_repetition_penalty_keeps_rivals_out_of_one_caption():
+    x, y, z = 3, 4, 5
+    hints = Hints(np.tile([[[-1, -1, -1, x], [-1, -1, -1, y]]], (5, 1, 1)), np.full((5, 2), 20.0))
+    rivals = np.array([[2, 2]] * 3 + [[x, y], [y, x], [z, 2]])
+
+    def best(penalty):
+        search = GuidedSearch(LENGTH, SearchConfig(2, 0.0, repetition_penalty=penalty))
+        found = jax.jit(lambda *more: search(tower(), *tower().start(IMAGES), *more))(hints, rivals)
+        return np.isin(found.words, [x, y]).sum(axis=2).max(axis=1).tolist()
+
+    assert min(best(0)) >= 2
+    assert best(50) == [1] * 5

@@ -1,0 +1,66 @@
+"""Captions without photographs, as people save them."""
+
+import gzip
+
+import pytest
+
+from data_tools.datasets import Example
+from data_tools.errors import InputError
+from data_tools.text.groups import find_repeats, read_groups, representative
+
+SINGLE = [("A dog runs.",), ("Ein Café",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "A dog runs.\nEin Café", SINGLE),
+        ("a.txt", "\ufeff\r\n A dog\t runs. \r\n\r\n...\r\nEin Café\r\n", SINGLE),
+        ("a.txt.gz", "A dog runs.\nEin Café\n", SINGLE),
+        ("a.txt", '{"caption": "A dog runs."}\n{"text": "Ein Café"}', SINGLE),
+        ("a.jsonl", '"A dog runs."\n["Ein Café", ""]', SINGLE),
+        ("a.jsonl.gz", '{"image": 1, "captions": ["A", "B"]}\n{"captions": []}', [("A", "B")]),
+    ],
+)
+def test_every_way_of_writing_them_gives_the_same_groups(name, text, expected, tmp_path):
+    (tmp_path / name).write_bytes((gzip.compress if ".gz" in name else bytes)(text.encode()))
+    assert [group.captions for group in read_groups(tmp_path / name)] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "\n\n", "holds no captions"),
+        ("a.csv", "image,caption\n1.jpg,A dog", "is a table"),
+        ("a.json", '[\n {"caption": "A dog"}\n]', "one JSON document"),
+        ("a.jsonl", '{"captions": ["A"]}\n{"captions": ["B"', "line 2"),
+        ("a.jsonl", '{"captions": ["A"]}\n{"sentences": ["B"]}', "line 2: there is no text"),
+        ("a.txt", "A dog\n" + "word " * 500, "line 2: a caption has over 2,000"),
+    ],
+)
+def test_other_files_are_refused_with_their_line(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_groups(tmp_path / name)
+
+
+def test_the_caption_that_agrees_most_stands_for_its_group():
+    assert (
+        representative(["My pet", "A brown dog runs.", "A dog", "Brown, and runs"])
+        == "A brown dog runs."
+    )
+
+
+def test_a_copied_image_is_found_and_one_common_sentence_is_not():
+    def example(name, *captions):
+        return Example(name, name, None, "test", captions)
+
+    lines = ["a dog runs", "A CAT sits.", *"abcde", "Far away"]
+    text = [example(str(number), line) for number, line in enumerate(lines, 1)]
+    held_out = [
+        example("twice", "A dog runs.", "a cat sits", "A pet"),
+        example("common", "A dog runs.", "A pet"),
+        example("only", "A dog runs."),
+        example("apart", "A dog runs.", "far away"),
+    ]
+    assert find_repeats(text, held_out) == {"twice": "1", "only": "1"}

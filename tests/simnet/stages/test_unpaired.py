@@ -1,0 +1,82 @@
+"""--text, with SigLIP's published weights."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_images
+
+from simnet import Captioner, SimilarityModel
+from simnet.encoders.text import TextEncoder
+from simnet.saved.models import read_weights
+
+SUBJECTS = ("orange flower", "chinese temple", "black dog", "red bus")
+WORDINGS = [" ".join(each) for each in product(("a", "the"), ("", "large"), ("{}", "{} outside"))]
+SMALL = "--hidden-size", 32, "--batch-size", 8, "--learning-rate", 0.02, "--min-count", 1
+
+
+@pytest.fixture
+def sentences(tmp_path):
+    lines = (wording.format(subject) for subject, wording in product(SUBJECTS, WORDINGS))
+    (path := tmp_path / "sentences.txt").write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["siglip", "siglip2"])
+def test_the_text_encoder_equals_that_of_transformers(name):
+    import torch
+    import transformers
+
+    texts = [
+        "a man, riding a (big) horse's back - fast!",
+        "zoë's café costs 3.5 €",
+        "word " * 90 + "end",
+    ]
+    ours = TextEncoder(name, None, "float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ours.spec.repo)
+    ids = tokenizer(texts, padding="max_length", max_length=64, truncation=True)["input_ids"]
+    np.testing.assert_array_equal(ours.tokenize(texts), ids)
+    with torch.no_grad():
+        model = transformers.AutoModel.from_pretrained(ours.spec.repo).text_model
+        theirs = model(torch.tensor(ids)).pooler_output.numpy()
+    assert np.linalg.norm(ours.embed(texts) - theirs) < 1e-4 * np.linalg.norm(theirs)
+
+
+@pytest.mark.slow
+def test_sentences_alone_give_a_captioner_for_photographs(sentences, simnet, refusal, tmp_path):
+    first, model, photos = tmp_path / "first", tmp_path / "model", load_sample_images().filenames
+    status, _, messages = simnet("pretrain", "--text", sentences, *SMALL, "--out", first)
+    assert (status, "Encoding 32 captions" in messages) == (0, True)
+    status, _, messages = simnet(
+        "finetune", "--init", first, *SMALL, "--epochs", 20, "--out", model
+    )
+    assert (status, "Encoding" in messages) == (0, False)
+    np.testing.assert_equal(*(read_weights(each)["bridge.landmarks"] for each in (first, model)))
+
+    temple, flower = Captioner.load(model).caption(photos)
+    assert ("temple" in temple, "flower" in flower) == (True, True)
+    similarities = SimilarityModel.load(model).similarity(photos, photos)
+    assert similarities[0, 1] < 0.5 * similarities[0, 0]
+    assert "text alone" in refusal("evaluate", "--model", model)
+
+
+def test_what_text_cannot_serve_is_refused_before_any_download(sentences, toy, refusal, tmp_path):
+    command = "finetune", "--text", sentences, "--out", tmp_path / "out"
+    assert "no text side" in refusal(*command, "--from-scratch", "--encoder", "resnet50")
+    assert "Add --encoder" in refusal(*command, "--from-scratch", *toy)
+    assert "an AT layer" in refusal(*command, "--from-scratch", "--layers", "ST+AT")
+    assert "--train-encoder" in refusal(*command, "--from-scratch", "--train-encoder")
+    assert "trained without --text" in refusal(*command, "--init", "shipped/flickr8k")
+
+
+def test_text_that_repeats_held_out_captions_is_reported(toy, simnet, tmp_path):
+    line = json.dumps({"captions": ["A red dog.", "a red dog runs"]})
+    (text := tmp_path / "copied.jsonl").write_text(line)
+    flags = "--from-scratch", *toy, "--encoder", "siglip", "--text", text, "--out", tmp_path / "out"
+    messages = simnet("finetune", *flags)[2]
+    assert (
+        "LEAK: --text repeats captions of 2 of the 24 val images: 048.jpg (copied.jsonl" in messages
+    )
+    assert "2 of the 24 test images" in messages
