@@ -1,31 +1,36 @@
 """Finding photographs, and turning each into the square of RGB pixels that an encoder takes."""
 
+import io
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from data_tools.errors import InputError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".avif"),
-    *(".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
-    # Pillow can't read these, but a phone's photographs deserve a message, not silence.
-    *(".heic", ".heif"),
+    *(".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
 )
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_535
 
 # Pillow also knows formats that are no photographs, and hands EPS to another program.
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "PPM")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_SENSOR_BITS = (8, 10, 12, 14)
+_DEEP_COLOUR = re.compile("RGB[AX]?;16[BLN]")
 _PAST_THE_LIMIT = f"is past the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side."
 _WARNING_FILTERS_LOCK = threading.Lock()
 _TURN_BY_ORIENTATION = {
@@ -76,20 +81,16 @@ def load_image(
         with _naming_damage("The image"):
             _check_size(image, "The image")
             return _square(image, size, framing, "The image")
-    with _naming_damage(str(source)), Path(source).open("rb") as file, _open(file) as image:
-        _check_size(image, str(source))
+    with _naming_damage(str(source)), Path(source).open("rb") as file:
         # A JPEG can be decoded at a half, a quarter or an eighth of its size. The margin keeps
         # the result close to that of a full decode, and equal to it for COCO and Flickr.
-        image.draft(None, (3 * size, 3 * size))
-        return _square(image, size, framing, str(source))
+        return _square(_decode(file, 3 * size, str(source)), size, framing, str(source))
 
 
 def load_thumbnail(path: Path, size: int) -> Image.Image:
     """As `load_image`, but in the picture's own proportions, with `size` as its longer side."""
-    with _naming_damage(str(path)), path.open("rb") as file, _open(file) as image:
-        _check_size(image, str(path))
-        image.draft(None, (size, size))
-        sides = _upright(image).size
+    with _naming_damage(str(path)), path.open("rb") as file:
+        sides = _upright(_decode(file, size, str(path))).size
     width, height = (max(1, size * side // max(sides)) for side in sides)
     return Image.fromarray(load_image(path, size)).resize((width, height))
 
@@ -134,11 +135,68 @@ def _visible(names: list[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith((".", "__MACOSX", "~$")))
 
 
-def _open(file: BinaryIO) -> Image.Image:
+def _decode(file: BinaryIO, least_side: int, name: str) -> Image.Image:
+    try:
+        image = _open(file)
+        _check_size(image, name)
+        image.draft(None, (least_side, least_side))
+        return _with_pixels(image, file)
+    except (OSError, SyntaxError, ValueError) as error:
+        # Pillow refuses a whole PNG for one bad chunk of text, tags or colour profile.
+        if isinstance(error, InputError) or not (bare := _png_without_metadata(file)):
+            raise
+        return _decode(bare, least_side, name)
+
+
+def _png_without_metadata(file: BinaryIO) -> BinaryIO | None:
+    """None if it is no PNG, or has no metadata."""
+    file.seek(0)
+    if file.read(8) != _PNG_SIGNATURE:
+        return None
+    content, start, chunks = file.read(), 0, []
+    while start < len(content):
+        end = start + 12 + int.from_bytes(content[start : start + 4])
+        if content[start + 4 : start + 8] in _PNG_PIXEL_CHUNKS:
+            chunks.append(content[start:end])
+        start = end
+    bare = b"".join(chunks)
+    return io.BytesIO(_PNG_SIGNATURE + bare) if len(bare) < len(content) else None
+
+
+def _with_pixels(image: ImageFile.ImageFile, file: BinaryIO) -> Image.Image:
+    """Of 16-bit colours, Pillow keeps the upper bytes, which are dark if few bits are in use."""
+    is_deep = any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile)
+    image.load()
+    if not is_deep or (upper := np.asarray(image))[:, :, :3].max() >> _SENSOR_BITS[-1] - 8:
+        return image
+    lower = _open(file)  # in the other byte order, the same decoder gives the lower bytes
+    lower.tile = [tile._replace(args=_in_other_byte_order(tile.args)) for tile in lower.tile]
+    pixels = upper.astype(np.uint16) << 8 | np.asarray(lower)
+    bands = [_as_bytes(pixels[:, :, :3]), _as_bytes(pixels[:, :, 3:])]
+    image.paste(Image.fromarray(np.concatenate(bands, axis=2)))
+    return image
+
+
+def _in_other_byte_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return (_in_other_byte_order(arguments[0]), *arguments[1:])
+    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
+
+
+@cache
+def _formats() -> list[str]:
+    Image.init()
+    with suppress(ImportError):  # pyproject.toml says where it is missing
+        from pi_heif import register_heif_opener
+
+        register_heif_opener()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
     # Pillow warns from 89 million pixels on, which some phones pass. We have a limit of our own.
     with _WARNING_FILTERS_LOCK, warnings.catch_warnings(action="ignore"):
-        Image.init()
-        return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+        return Image.open(file, formats=_formats())
 
 
 @contextmanager
@@ -185,8 +243,9 @@ def _upright(image: Image.Image) -> Image.Image:
     """Pillow's `exif_transpose` also writes the tags back, and fails on a camera's odd ones."""
     image.load()  # this turns a TIFF, and drops its tag
     try:
-        turn = _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except SyntaxError:  # unreadable tags beside a whole picture
+        with _WARNING_FILTERS_LOCK, warnings.catch_warnings(action="ignore"):
+            turn = _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # unreadable tags beside a whole picture, for which Pillow has many types
         return image
     return image if turn is None else image.transpose(turn)
 
@@ -194,11 +253,19 @@ def _upright(image: Image.Image) -> Image.Image:
 def _from_deep_grey(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips at 255, which leaves a white square."""
     pixels = np.asarray(image)
-    widened_from_bytes = image.mode == "I" and pixels.max() <= 255
-    grey = (pixels.clip(0, 65535) >> (0 if widened_from_bytes else 8)).astype(np.uint8)
+    grey = _as_bytes(pixels.clip(0, 65535))
     if "transparency" in image.info:
         grey[pixels == image.info["transparency"]] = 255
     return Image.fromarray(grey)
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    """The upper eight of the bits in use. Cameras and scanners often fill only 8 or 12 of 16."""
+    largest = int(values.max(initial=0))
+    bits = next((bits for bits in _SENSOR_BITS if largest < 1 << bits), 16)
+    if not (values % 257).any() or not (values % 256).any():  # a dark picture, widened from bytes
+        bits = 16
+    return (values >> bits - 8).astype(np.uint8)
 
 
 def _from_array(pixels: np.ndarray, name: str = "The image") -> Image.Image:

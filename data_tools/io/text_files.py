@@ -1,8 +1,10 @@
 """Text, JSON and CSV files, with messages that name the file, the position and the remedy."""
 
 import csv
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,20 @@ _ENCODING_REMEDY = (
 
 
 def read_text(path: Path, encoding: str = "utf-8", remedy: str = _ENCODING_REMEDY) -> str:
-    """The file's text, without a byte-order mark and with every line ending as a line feed."""
+    """The file's text, without a byte-order mark and with every line ending as a line feed.
+
+    A file whose name ends in .gz is unpacked.
+    """
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if _text_bytes(path) > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than the limit of 2 GiB for a text file.")
-        text = path.read_text(encoding)
+        with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding) as file:
+            text = file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} can't be unpacked ({error}). Fetch it again or, if it is plain text, take "
+            ".gz off its name."
+        ) from error
     except OSError as error:
         raise InputError(f"{path} can't be read ({error.strerror}). Check the path.") from error
     except LookupError as error:
@@ -35,6 +46,18 @@ def read_text(path: Path, encoding: str = "utf-8", remedy: str = _ENCODING_REMED
     if "\0" in text:
         raise InputError(f"{path}: not {encoding} text, as it has zero bytes. {remedy}")
     return text.removeprefix("\ufeff")
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _text_bytes(path: Path) -> int:
+    """The size, up to just past the limit. Seeking unpacks a file without holding its text."""
+    if not is_gzipped(path):
+        return path.stat().st_size
+    with gzip.open(path) as file:
+        return file.seek(MAX_FILE_BYTES + 1)
 
 
 def read_json(path: Path, encoding: str = "utf-8") -> Any:

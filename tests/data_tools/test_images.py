@@ -1,4 +1,5 @@
 import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,10 @@ def distance(first, second):
 
 @pytest.mark.parametrize(
     "name",
-    ["phone-rotated.JPG", "cmyk.jpg", "alpha.png", "palette.gif", "photo.webp", "really-png.jpg"],
+    [
+        *("phone-rotated.JPG", "phone.HEIC", "cmyk.jpg", "alpha.png", "palette.gif"),
+        *("photo.webp", "really-png.jpg"),
+    ],
 )
 def test_every_way_of_storing_a_photograph_gives_its_picture(name):
     upright = load_image(PHOTOS / "upright.png", 16)  # small, which evens out a GIF's dithering
@@ -76,6 +80,67 @@ def test_odd_tags_do_not_spoil_a_whole_picture(tmp_path):
     for tags, expected in [(odd, NOISE[::-1, ::-1]), (b"no tags at all", NOISE)]:
         Image.fromarray(NOISE).save(tmp_path / "odd.png", exif=b"Exif\0\0" + tags)
         np.testing.assert_array_equal(load_image(tmp_path / "odd.png", 40), expected)
+
+
+@pytest.mark.parametrize("name", ["grey-12-bits-in-16.png", "grey-8-bits-in-16.png"])
+def test_a_ramp_that_uses_few_of_sixteen_bits_runs_from_black_to_white(name):
+    picture = load_image(PHOTOS / name, 64)
+    assert picture.min() < 5
+    assert picture.max() > 250
+    assert abs(picture.mean() - 127) < 5
+
+
+def png_chunk(body):
+    return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+
+def deep_png(pixels):
+    header = struct.pack(">IIBBBBB", 40, 40, 16, {1: 0, 3: 2, 4: 6}[pixels.shape[2]], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(png_chunk, chunks))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_the_bits_in_use_span_black_to_white(tmp_path, bits, channels):
+    deep = NOISE[:, :, :channels].astype(int) * (2**bits - 1) // 255
+    if channels == 4:
+        deep = np.dstack([deep, np.full((40, 40), 65535)])
+    (tmp_path / "deep.png").write_bytes(deep_png(deep))
+    expected = load_image(NOISE[:, :, :channels], 40)
+    np.testing.assert_allclose(load_image(tmp_path / "deep.png", 40), expected, atol=1)
+
+
+def test_a_dark_picture_that_was_widened_to_sixteen_bits_stays_dark(tmp_path):
+    (tmp_path / "dark.png").write_bytes(deep_png((NOISE // 20).astype(int) * 257))
+    np.testing.assert_array_equal(load_image(tmp_path / "dark.png", 40), NOISE // 20)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["cut-exif.png", "cut-exif.webp"])
+def test_tags_that_are_cut_short_leave_the_picture(name):
+    with Image.open(PHOTOS / name) as image:
+        pixels = np.asarray(image.convert("RGB"))
+    np.testing.assert_array_equal(load_image(PHOTOS / name, 16), load_image(pixels, 16))
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        png_chunk(b"tEXtTitle\0Fox")[:-1] + b"?",
+        png_chunk(b"iCCPname\0\x07junk"),
+        png_chunk(b"zTXtTitle\0\0" + zlib.compress(bytes(2**21))),
+        png_chunk(b"pHYs\0"),
+    ],
+    ids=["checksum", "profile", "long text", "resolution"],
+)
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+def test_a_damaged_chunk_of_metadata_leaves_the_picture(tmp_path, chunk, place):
+    Image.fromarray(NOISE).save(path := tmp_path / "noise.png")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:place] + chunk + whole[place:])
+    np.testing.assert_array_equal(load_image(path, 40), NOISE)
 
 
 def test_an_image_of_the_right_size_is_untouched(tmp_path):

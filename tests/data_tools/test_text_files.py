@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from data_tools.errors import InputError
@@ -27,3 +29,22 @@ def test_a_fault_is_named_with_its_place_and_remedy(tmp_path, content, encoding,
         (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_json(tmp_path / "file", encoding)
+
+
+def test_gzipped_text_is_the_same_text(tmp_path):
+    (tmp_path / "file.GZ").write_bytes(gzip.compress("café\r\na\n".encode("utf-8-sig")))
+    assert read_text(tmp_path / "file.GZ") == "café\na\n"
+
+
+@pytest.mark.parametrize("content", [b"plain text", gzip.compress(b"a fox" * 99)[:-9]])
+def test_a_file_that_cannot_be_unpacked_is_named(tmp_path, content):
+    (tmp_path / "file.gz").write_bytes(content)
+    with pytest.raises(InputError, match=r"file\.gz can't be unpacked"):
+        read_text(tmp_path / "file.gz")
+
+
+def test_the_size_limit_holds_for_the_unpacked_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_tools.io.text_files.MAX_FILE_BYTES", 1000)
+    (tmp_path / "file.gz").write_bytes(gzip.compress(b"a" * 1001))
+    with pytest.raises(InputError, match="larger than the limit"):
+        read_text(tmp_path / "file.gz")
