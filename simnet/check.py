@@ -10,7 +10,6 @@ from data_tools.datasets.findings import describe
 from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
-from data_tools.text.tokenizer import tokenize
 from simnet.cli import parse, print_json, run_command, show
 from simnet.config.commands import CheckConfig
 from simnet.stages.check import CheckReport, run
@@ -42,7 +41,7 @@ def _dump(config: CheckConfig) -> None:
     dataset = open_dataset(config.source, need_images=not config.captions_only)
     for example in dataset.examples:
         # Sorted as tokens, so that letter case and punctuation don't change the order.
-        lines = sorted(" ".join(tokenize(text, config.text.tokens)) for text in example.captions)
+        lines = sorted(" ".join(config.text.tokenize(text)) for text in example.captions)
         for line in lines:
             show(example.name, example.split, line)
 

@@ -1,7 +1,8 @@
-"""Captions to tokens and back, for training and for scoring alike.
+"""Captions to tokens and back, for training and for scoring.
 
-Word tokens are those of COCO's evaluation: Penn Treebank conventions, in lower case, without
-punctuation. docs/scoring.md lists the few places where we depart from it.
+Word tokens for scoring are those of COCO's evaluation: Penn Treebank conventions, in lower case,
+without punctuation. docs/scoring.md lists the few places where we depart from it. Tokens for
+training also keep what a reader would miss, such as the apostrophe in "aujourd'hui" and "€".
 """
 
 import re
@@ -13,6 +14,8 @@ from typing import Literal
 from data_tools.errors import InputError
 
 TokenUnit = Literal["word", "character"]
+Style = Literal["scoring", "training", "version 1"]
+"""Models of format version 1 were trained on the last, so its tokens must never change."""
 
 SPACE_TOKEN = "▁"
 """Among character tokens, the gap between two words. It is learned, and never scored."""
@@ -21,8 +24,9 @@ SPACE_TOKEN = "▁"
 _LONGEST_TOKEN = 256
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-_RESPELLED = {"£": "#", "€": "$", "¤": "$", "₠": "$", "¢": "cents", "&lt;": "<", "&gt;": ">"}
-_RESPELLED |= {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3", **_BRACKETS}
+_RESPELLED = {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3", **_BRACKETS}
+_RESPELLED |= {"&lt;": "<", "&gt;": ">"}
+_CURRENCIES = {"£": "#", "€": "$", "¤": "$", "₠": "$", "¢": "cents"}
 _FUSED_WORDS = {"cannot", "gonna", "gotta", "wanna", "gimme", "lemme"}  # cut after three letters
 
 # Abbreviations keep their full stop. Those of the second kind may also end a sentence.
@@ -116,9 +120,31 @@ _RULES = [
     (_NEGATION, ""),
     (".", ""),
 ]
+# For training: an apostrophe stays in its word, unless an English clitic follows it.
+_WITH_APOSTROPHES = (
+    f"{_ALNUM}++(?:-{_ALNUM}++|['’](?!(?i:[smdt]|re|ve|ll)(?!{_ALNUM})){_LETTER}{_ALNUM}*+)++",
+    "",
+)
 _PUNCTUATION = re.compile(
     r"""[?!,:;]|-{1,4}|\.+|''|["'`‘’‛“”„‹›«»…‐‑‒–—―。、，．！？：；「」『』《》〈〉（）【】]"""
 )
+# Unicode calls these punctuation, but they are read aloud, as "%" and "&" are.
+_SIGNS = "٪؉؊％＆＃＠‰‱§′″"
+# Marks that English has too, and that COCO's evaluation scores as words.
+_SCORED_MARKS = re.compile("[¶·‖‗†-‣‴-‸※‾-⁂⌈-⌋❨-⟯]")
+_JOINERS = "\u200c\u200d\u180e"
+_WORD_MARKS = f"{_JOINERS}·׳״"  # the Catalan middle dot, and Hebrew's geresh and gershayim
+# These are matched on the shape. A joiner can end a word, as in Malayalam.
+_INSIDE_A_WORD = f"(?<=é)[{_JOINERS}]++|(?<=é)[{_WORD_MARKS}](?=é)"
+_PART_OF_A_WORD = {
+    "scoring": re.compile(_INSIDE_A_WORD),
+    "training": re.compile(f"{_INSIDE_A_WORD}|(?<={_LETTER})[{_WORD_MARKS}](?={_LETTER})"),
+}
+_PART_OF_A_NUMBER = re.compile("(?<=[0-9])[٫٬．](?=[0-9])")
+_KEPT_AMONG_CHARACTERS = re.compile(
+    f"(?<={_ALNUM})['’-](?={_ALNUM})|(?<=[0-9])[.,:/](?=[0-9])|[%&{_SIGNS}]"
+)
+_ARMENIAN_TONES = re.compile("[՛՜՞]")  # its question and exclamation marks stand inside a word
 _PLAIN_WORDS = re.compile(
     f"(?:{_LETTER}++(?:-{_LETTER}++)*+,?(?: |$)"
     rf"|(?!(?i:{_TITLES}|{_CLOSING_ABBREVIATIONS})\.){_LETTER}*+\.$)++"
@@ -135,26 +161,34 @@ def tokenize(text: str, unit: TokenUnit = "word") -> list[str]:
     >>> tokenize("A man's (red) t-shirt.")
     ['a', 'man', "'s", '-lrb-', 'red', '-rrb-', 't-shirt']
     """
-    text = unicodedata.normalize("NFC", text)
-    if unit == "word":
-        return _words(text)
-    if unit == "character":
-        return _characters(text)
-    raise InputError(f"The token unit must be 'word' or 'character', not {unit!r}.")
+    return to_tokens(text, unit, "scoring")
 
 
 def detokenize(tokens: Sequence[str], unit: TokenUnit = "word") -> str:
     """Join tokens into text for people: "a man's (red) hat". `tokenize` gives the tokens back."""
+    return to_text(tokens, unit, "scoring")
+
+
+def to_tokens(text: str, unit: TokenUnit, style: Style) -> list[str]:
+    text = unicodedata.normalize("NFC", text)
+    if unit == "word":
+        return _words(text, style)
+    if unit == "character":
+        return _characters(text, style)
+    raise InputError(f"The token unit must be 'word' or 'character', not {unit!r}.")
+
+
+def to_text(tokens: Sequence[str], unit: TokenUnit, style: Style) -> str:
     if unit == "character":
         return " ".join("".join(tokens).replace(SPACE_TOKEN, " ").split())
     pieces: list[str] = []
     piece_start = 0
     for index, token in enumerate(tokens):
-        text = _written(token, following=tokens[index + 1 : index + 2])
+        text = _written(token, tokens[index + 1 : index + 2], style)
         if (
             pieces
             and _leans_left(tokens[index - 1], token)
-            and _words(pieces[-1] + text) == list(tokens[piece_start : index + 1])
+            and _words(pieces[-1] + text, style) == list(tokens[piece_start : index + 1])
         ):
             pieces[-1] += text
         else:
@@ -163,7 +197,7 @@ def detokenize(tokens: Sequence[str], unit: TokenUnit = "word") -> str:
     return " ".join(pieces)
 
 
-def _written(token: str, following: Sequence[str]) -> str:
+def _written(token: str, following: Sequence[str], style: Style) -> str:
     """A spelling that is read as this one token: "AT&T" is, where "at&t" would be three."""
     if token.isalpha():
         return token
@@ -173,24 +207,27 @@ def _written(token: str, following: Sequence[str]) -> str:
     spellings = (text, text.upper(), text.capitalize(), f"{text}.", f"{text},")
     # A full stop is read by what follows it: a tag, another word, or nothing.
     after = [each if re.fullmatch(_TAG, each) else "x" for each in following]
-    return next((s for s in spellings if _words(" ".join([s, *after])) == [token, *after]), text)
+    fitting = (s for s in spellings if _words(" ".join([s, *after]), style) == [token, *after])
+    return next(fitting, text)
 
 
 def _leans_left(before: str, token: str) -> bool:
     return (
         token in ("-rrb-", "-rsb-", "-rcb-", "%")
-        or before in ("-lrb-", "-lsb-", "-lcb-", "$", "#", "y'", "'t")
+        or before in ("-lrb-", "-lsb-", "-lcb-", "$", "£", "#", "y'", "'t")
         or before + token in _FUSED_WORDS
         or re.fullmatch(f"{_CLITIC}|{_NEGATION}", token) is not None
     )
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str, style: Style) -> list[str]:
     if not text.isascii() or "&" in text:
         for entity, character in _ENTITIES.items():
             text = text.replace(entity, character)
-    text = " ".join(text.translate(_VISIBLE).split())
-    shape = text.translate(_SHAPES)
+    if style != "version 1" and not text.isascii():
+        text = _ARMENIAN_TONES.sub("", text)
+    text = " ".join(text.translate(_VISIBLE_1 if style == "version 1" else _VISIBLE).split())
+    shape = _shape_of(text, style)
     tokens: list[str] = []
     position = 0
     while position < len(text):
@@ -199,8 +236,8 @@ def _words(text: str) -> list[str]:
             end = plain.end()
             words = text[position:end].replace(",", "").removesuffix(".").lower().split()
         else:
-            end = _token_end(shape, position)
-            words = _spell(text[position:end])
+            end = _token_end(shape, position, style)
+            words = _spell(text[position:end], style)
         if _FUSED_WORDS.isdisjoint(words):
             tokens += words
         else:
@@ -210,32 +247,58 @@ def _words(text: str) -> list[str]:
     return tokens
 
 
-def _token_end(shape: str, start: int) -> int:
-    matches = (rule.match(shape, start, start + _LONGEST_TOKEN) for rule in _compiled_rules())
+def _shape_of(text: str, style: Style) -> str:
+    if text.isascii():
+        return text
+    shape = text.translate(_SHAPES)
+    if style == "version 1":
+        return shape
+    shape = _PART_OF_A_WORD[style].sub(lambda marks: "é" * len(marks[0]), shape)
+    return _PART_OF_A_NUMBER.sub(".", shape)
+
+
+def _token_end(shape: str, start: int, style: Style) -> int:
+    matches = (rule.match(shape, start, start + _LONGEST_TOKEN) for rule in _compiled_rules(style))
     return max(filter(None, matches), key=re.Match.end).end(1)
 
 
 @cache
-def _compiled_rules() -> list[re.Pattern[str]]:
-    return [re.compile(f"({token}){following}") for token, following in _RULES]
+def _compiled_rules(style: Style) -> list[re.Pattern[str]]:
+    rules = [*_RULES, _WITH_APOSTROPHES] if style == "training" else _RULES
+    return [re.compile(f"({token}){following}") for token, following in rules]
 
 
-def _spell(token: str) -> list[str]:
-    if _PUNCTUATION.fullmatch(token):
+def _spell(token: str, style: Style) -> list[str]:
+    if _PUNCTUATION.fullmatch(token) or _is_other_punctuation(token, style):
         return []
+    token = token.replace("’", "'") if style == "training" else _CURRENCIES.get(token, token)
     if re.fullmatch(f"{_CLITIC}|{_NEGATION}", token):
         token = re.sub("[’‘]", "'", token)
     token = _RESPELLED.get(token, token).replace("(", "-lrb-").replace(")", "-rrb-")
     return token.lower().split()
 
 
-def _characters(text: str) -> list[str]:
+def _is_other_punctuation(token: str, style: Style) -> bool:
+    """Of any script, with joiners that stand outside a word."""
+    if style == "version 1" or len(token) > 1 or token.isascii() or token in _SIGNS:
+        return False
+    if style == "scoring" and _SCORED_MARKS.match(token):
+        return False
+    return unicodedata.category(token)[0] in "PC"
+
+
+def _characters(text: str, style: Style) -> list[str]:
     tokens: list[str] = []
+    kept: set[int] = set()
     for word in text.lower().replace(SPACE_TOKEN, " ").split():
+        if style == "training":
+            shape = _shape_of(word := word.replace("’", "'"), style)
+            kept = {found.start() for found in _KEPT_AMONG_CHARACTERS.finditer(shape)}
+            kept |= {place for place, character in enumerate(shape) if character == "é"}
         characters = [
-            character
-            for character in re.findall("<unk>|.", word)
-            if character == "<unk>" or unicodedata.category(character)[0] not in "PC"
+            found[0]
+            for found in re.finditer("<unk>|.", word)
+            if unicodedata.category(found[0][0])[0] not in "PC" or found.start() in kept
         ]
         if tokens and characters and not _UNSPACED_SCRIPTS.search(tokens[-1] + characters[0]):
             tokens.append(SPACE_TOKEN)
@@ -244,6 +307,14 @@ def _characters(text: str) -> list[str]:
 
 
 def _visible(character: str) -> str:
+    """Joiners stay, and so do the vowel signs and digits of scripts such as Adlam."""
+    in_a_script = (
+        "\U00010000" <= character < "\U0001f000" and unicodedata.category(character)[0] in "MN"
+    )
+    return character if character in _JOINERS or in_a_script else _visible_in_version_1(character)
+
+
+def _visible_in_version_1(character: str) -> str:
     """Control codes, emoji and some rare signs count as spaces, as they do in COCO's evaluation."""
     kind = unicodedata.category(character)[0]
     is_emoji = character > "\uffff" and kind != "L"
@@ -270,4 +341,5 @@ class _Translation(dict[int, str]):
         return self.setdefault(code, self._replace(chr(code)))
 
 
-_VISIBLE, _SHAPES = _Translation(_visible), _Translation(_shape)
+_VISIBLE, _VISIBLE_1 = _Translation(_visible), _Translation(_visible_in_version_1)
+_SHAPES = _Translation(_shape)

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Int, Int32
 
 from data_tools.errors import check_range
-from data_tools.text.tokenizer import TokenUnit
+from data_tools.text.tokenizer import Style, TokenUnit, to_text, to_tokens
 
 END, START, UNKNOWN = 0, 1, 2
 SPECIAL_WORDS = ("<end>", "<start>", "<unk>")
@@ -22,11 +22,32 @@ _CAPTIONS_PER_COUNT = 1000
 
 
 @dataclass(frozen=True)
-class TextConfig:
-    """How captions become tokens."""
+class TokenConfig:
+    """How a model's text becomes tokens, and its tokens text."""
 
     tokens: TokenUnit = "word"
     """Words, or characters for languages that are written without spaces."""
+    tokenizer_version: int = field(default=2, kw_only=True)
+    """1 is for older models, which keep it: it suits only English. 2 suits every script."""
+
+    def __post_init__(self) -> None:
+        check_range("--tokenizer-version", self.tokenizer_version, 1, 2)
+
+    def tokenize(self, text: str) -> list[str]:
+        return to_tokens(text, self.tokens, self._style)
+
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        return to_text(tokens, self.tokens, self._style)
+
+    @property
+    def _style(self) -> Style:
+        return "version 1" if self.tokenizer_version == 1 else "training"
+
+
+@dataclass(frozen=True)
+class TextConfig(TokenConfig):
+    """How captions become tokens."""
+
     max_length: int = 16
     """Training captions are cut at this many tokens, and generated ones stop there."""
     min_count: int | None = None
@@ -35,6 +56,7 @@ class TextConfig:
     """Take unknown tokens out of the training captions, in place of marking them."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_range("--max-length", self.max_length, 1, MAX_LENGTH)
         check_range("--min-count", self.min_count, 1)
 

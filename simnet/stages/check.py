@@ -15,7 +15,6 @@ from data_tools.errors import InputError
 from data_tools.io.images import load_image
 from data_tools.io.progress import progress_bar
 from data_tools.text.checks import WordLoss, training_faults
-from data_tools.text.tokenizer import tokenize
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.commands import CheckConfig
 
@@ -71,7 +70,7 @@ def _check_words(examples: Sequence[Example], text: TextConfig, findings: Findin
     training = []
     with progress_bar("Reading captions", len(examples)) as advance:
         for example in examples:
-            token_lists = [tokenize(caption, text.tokens) for caption in example.captions]
+            token_lists = [text.tokenize(caption) for caption in example.captions]
             if not all(token_lists):
                 findings.warn("a caption has no word that the tokenizer keeps", example.name)
             if example.split == "train":

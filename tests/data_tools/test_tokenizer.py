@@ -1,13 +1,16 @@
 """metrics/test_parity.py compares the tokens with those of the PTB tokenizer itself."""
 
+import csv
 import time
 import unicodedata
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
+from data_tools.text.vocabulary import TextConfig
 from data_tools.tokenizer import detokenize, tokenize
 
 PIECES = (
@@ -74,7 +77,7 @@ def test_real_captions_read_back_the_same(shared):
 
 @given(st.text(st.characters(exclude_categories=())), st.sampled_from(["word", "character"]))
 def test_any_text_gives_lower_case_tokens_without_spaces(text, unit):
-    for token in tokenize(text, unit):
+    for token in tokenize(text, unit) + TextConfig(unit).tokenize(text):
         assert token.encode().decode().lower().split() == [token]
 
 
@@ -82,7 +85,68 @@ def test_any_text_gives_lower_case_tokens_without_spaces(text, unit):
 def test_repeats_do_not_make_the_rules_backtrack(piece):
     start = time.process_time()
     tokenize(piece * 5000 + "\\")
+    TextConfig().tokenize(piece * 1000 + "\\")
     assert time.process_time() - start < 5
+
+
+def test_the_sample_of_other_scripts_for_training_and_for_scoring():
+    text = (Path(__file__).parents[1] / "inputs/other-scripts.csv").read_text(encoding="utf-8")
+    rows = list(csv.DictReader(text.splitlines()))
+    expected = [row["tokens"].split() for row in rows]
+    assert len(expected) == 5
+    assert [tokenize(row["caption"]) for row in rows] == expected
+    assert [TextConfig().tokenize(row["caption"]) for row in rows] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("ሰላም፡ዓለም።", "ሰላም ዓለም"),
+        ("یہ کتا ہے۔", "یہ کتا ہے"),
+        ("Ինչպե՞ս ես։", "ինչպես ես"),
+        ("ג׳ירפה רצה׃", "ג׳ירפה רצה"),
+        ("അവന്\u200d വന്നു", "അവന്\u200d വന്നു"),
+        ("٣٫٥ ٪ \u200c", "٣٫٥ ٪"),
+        ("¡Hola! ‚ja‘ 〔犬〕・猫", "hola ja 犬 猫"),
+        ("𞤀𞥄𞤣𞥞", "𞤢𞥄𞤣"),
+    ],
+)
+def test_every_scripts_punctuation_goes_and_its_words_stay_whole(text, tokens):
+    assert tokenize(text) == TextConfig().tokenize(text) == tokens.split()
+
+
+@pytest.mark.parametrize("unit", ["word", "character"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "aujourd'hui c'est 3.5 €",
+        "(aujourd'hui) il s'assoit jusqu'au rez-de-chaussée",
+        "м'яч за 3,5 ₴",
+        "un col·legi",
+        "می\u200cخوابد",
+        "the man's hat isn't £5",
+    ],
+)
+def test_a_model_can_write_its_training_text_back(text, unit):
+    config = TextConfig(unit)
+    expected = text if unit == "word" else text.replace("(", "").replace(")", "")
+    assert config.detokenize(config.tokenize(text)) == expected
+    assert config.tokenize(text.replace("'", "’")) == config.tokenize(text)
+
+
+def test_scores_respell_what_cocos_evaluation_respells():
+    assert tokenize("aujourd'hui • 3.5 €") == ["aujourd", "hui", "•", "3.5", "$"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "text", "tokens"),
+    [
+        ("word", "¿Aujourd'hui 3 €? है। می\u200cخوابد", "¿ aujourd hui 3 $ है । می خوابد"),
+        ("character", "l'a 3.5%", "l a ▁ 3 5"),
+    ],
+)
+def test_the_first_version_gives_the_tokens_that_its_models_were_trained_with(unit, text, tokens):
+    assert TextConfig(unit, tokenizer_version=1).tokenize(text) == tokens.split()
 
 
 def test_an_unknown_unit_is_named():

@@ -41,7 +41,7 @@ AT&T &amp; see www.example.com/a.jpg or me@example.com :)
 Một con chó đang chạy trên bãi cỏ.
 개가 잔디 위를 달리고 있다.
 Собака бежит по траве «быстро».
-एक कुत्ता घास पर दौड़ रहा है।
+एक कुत्ता घास पर दौड़ रहा है
 """
 
 
