@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from data_tools.datasets import SPLITS
-from data_tools.datasets.findings import describe
-from data_tools.datasets.loading import open_dataset
+from data_tools.datasets.findings import Findings, describe, enumerate_cases
+from data_tools.datasets.loading import CASES_SHOWN, read_examples
 from data_tools.errors import InputError
-from data_tools.io.progress import warn
+from data_tools.io.progress import say, warn
 from simnet.cli import parse, print_json, run_command, show
 from simnet.config.commands import CheckConfig
 from simnet.stages.check import CheckReport, run
@@ -30,6 +31,8 @@ def main(arguments: Sequence[str]) -> None:
     if flags.json:
         print_json(summary)
     else:
+        for line in _lines_on_files(report.findings):
+            show(line)
         _print_for_people(summary, flags)
         for warning in describe(report.findings.warnings, _CASES_SHOWN):
             warn(warning)
@@ -38,8 +41,16 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _dump(config: CheckConfig) -> None:
-    dataset = open_dataset(config.source, need_images=not config.captions_only)
-    for example in dataset.examples:
+    findings = Findings()
+    examples = read_examples(config.source, findings, need_images=not config.captions_only)
+    is_just_the_named_file = findings.read == [config.source.data] and findings.read[0].is_file()
+    if findings.passed_over or not is_just_the_named_file:
+        say("\n".join(_lines_on_files(findings)))
+    for warning in describe(findings.warnings, CASES_SHOWN):
+        warn(warning)
+    if findings.errors:
+        raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
+    for example in examples:
         # Sorted as tokens, so that letter case and punctuation don't change the order.
         lines = sorted(" ".join(config.text.tokenize(text)) for text in example.captions)
         for line in lines:
@@ -53,8 +64,18 @@ def _summary(report: CheckReport) -> dict[str, Any]:
         "captions": sum(len(example.captions) for example in examples),
         "splits": {split: len(report.dataset.split(split)) for split in SPLITS},
         "training_words": asdict(report.word_loss),
+        "files_read": list(map(str, report.findings.read)),
+        "files_passed_over": list(map(str, report.findings.passed_over)),
         "problems": [*describe(report.findings.errors), *describe(report.findings.warnings)],
     }
+
+
+def _lines_on_files(findings: Findings) -> list[str]:
+    def listed(paths: Sequence[Path]) -> str:
+        names = [f"the text files in {path}" if path.is_dir() else str(path) for path in paths]
+        return enumerate_cases(names, _CASES_SHOWN) or "nothing"
+
+    return [f"Read        {listed(findings.read)}", f"Passed over {listed(findings.passed_over)}"]
 
 
 def _print_for_people(summary: dict[str, Any], config: CheckConfig) -> None:

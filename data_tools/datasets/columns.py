@@ -1,10 +1,11 @@
 """Telling which of a table's columns, or of a JSON record's keys, hold what."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
-from data_tools.datasets.findings import enumerate_cases
+from data_tools.datasets.findings import NoCaptionsError, enumerate_cases
 from data_tools.datasets.records import DataSource
 from data_tools.errors import InputError
 
@@ -17,8 +18,10 @@ _IMAGE_NAMES = (
 _CAPTION_NAMES = (
     r"(image)?captions?(text)?\d*",
     r"(text|comment|description|sentence|reference|alttext|raw)s?\d*",
+    r"conversations?|messages",
 )
 _SPLIT_NAMES = (r"split(name)?", r"subset|partition")
+_FLAG_NAMES = (r"(is)?(rejected|precanned)",)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,24 @@ class Columns:
     image: int
     captions: tuple[int, ...]
     split: int | None = None
+    flags: tuple[int, ...] = ()
+    """Those that say whether a caption is to be left out."""
+
+
+def image_keys(keys: Iterable[str], wanted: str | None = None) -> list[str]:
+    return _keys(tuple(keys), wanted, _IMAGE_NAMES)
+
+
+def caption_keys(keys: Iterable[str], wanted: str | None = None) -> list[str]:
+    return _keys(tuple(keys), wanted, _CAPTION_NAMES)
+
+
+def split_keys(keys: Iterable[str]) -> list[str]:
+    return _keys(tuple(keys), None, _SPLIT_NAMES)
+
+
+def flag_keys(keys: Iterable[str]) -> list[str]:
+    return _keys(tuple(keys), None, _FLAG_NAMES)
 
 
 def names_both_columns(header: Sequence[str], source: DataSource) -> bool:
@@ -52,28 +73,35 @@ def choose_columns(header: Sequence[str], source: DataSource, where: str) -> Col
         doubts.append("--image-column and --caption-column must be two different columns.")
     if doubts:
         names = enumerate_cases([repr(name.strip()[:40]) for name in header], most=12)
-        raise InputError(f"{where}: the columns are {names or 'none'}. {' '.join(doubts)}")
-    return Columns(images[0], tuple(captions), splits[0] if splits else None)
+        error = InputError if images and captions else NoCaptionsError
+        raise error(f"{where}: the columns are {names or 'none'}. {' '.join(doubts)}")
+    flags = _candidates(header, None, _FLAG_NAMES)
+    return Columns(images[0], tuple(captions), splits[0] if splits else None, tuple(flags))
+
+
+def _keys(keys: tuple[str, ...], wanted: str | None, patterns: tuple[str, ...]) -> list[str]:
+    return [keys[index] for index in _candidates(tuple(map(str, keys)), wanted, patterns)]
 
 
 def _candidates(header: Sequence[str], wanted: str | None, patterns: Sequence[str]) -> list[int]:
     if wanted is not None:
         exact = [index for index, name in enumerate(header) if name.strip() == wanted]
-        return exact or [i for i, name in enumerate(header) if _plain(name) == _plain(wanted)]
-    names = [_plain(name.partition("(")[0]) for name in header]  # as in "Caption (English)"
+        return exact or [i for i, name in enumerate(header) if plain(name) == plain(wanted)]
+    names = [plain(name.partition("(")[0]) for name in header]  # as in "Caption (English)"
     for pattern in patterns:
         if found := [index for index, name in enumerate(names) if re.fullmatch(pattern, name)]:
             return found
     return []
 
 
-def _plain(name: str) -> str:
+@lru_cache(1024)  # records repeat their keys
+def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _is_numbered_series(names: Sequence[str]) -> bool:
     """Whether these are such as caption_1 to caption_5, which all hold captions."""
-    distinct = {_plain(name) for name in names}
+    distinct = {plain(name) for name in names}
     return len(distinct) == len(names) and len({n.rstrip("0123456789") for n in distinct}) == 1
 
 

@@ -2,6 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_tools.errors import InputError
+
+
+class NoCaptionsError(InputError):
+    """A file is sound, but no captions are found in it. In a folder, another may have them."""
 
 
 @dataclass
@@ -12,12 +19,29 @@ class Findings:
     """What was left out or repaired. Work can go on."""
     errors: dict[str, list[str]] = field(default_factory=dict)
     """What only the user can settle."""
+    split_doubts: dict[str, list[str]] = field(default_factory=dict)
+    """What looks like a split and can't be used. These are warnings if splits are drawn."""
+    read: list[Path] = field(default_factory=list)
+    """Annotation files and lists. A folder stands for the text files beside its images."""
+    passed_over: list[Path] = field(default_factory=list)
 
     def warn(self, fault: str, case: str) -> None:
         self.warnings.setdefault(fault, []).append(case)
 
     def refuse(self, fault: str, case: str) -> None:
         self.errors.setdefault(fault, []).append(case)
+
+    def doubt_splits(self, fault: str, case: str) -> None:
+        self.split_doubts.setdefault(fault, []).append(case)
+
+    def note_literal(self, consequence: str) -> None:
+        fault = "--literal is on, as for every run of format version 1 (--no-literal turns it off)"
+        self.warnings[fault] = list(dict.fromkeys([*self.warnings.get(fault, []), consequence]))
+
+    def absorb(self, other: "Findings") -> None:
+        for kind in ("warnings", "errors", "split_doubts"):
+            for fault, cases in getattr(other, kind).items():
+                getattr(self, kind).setdefault(fault, []).extend(cases)
 
 
 def describe(faults: Mapping[str, list[str]], most: int | None = None) -> tuple[str, ...]:

@@ -4,66 +4,106 @@ import re
 from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
-from data_tools.datasets.coco import read_coco
-from data_tools.datasets.findings import Findings
-from data_tools.datasets.flickr import is_token_file, read_token_file
-from data_tools.datasets.json_records import json_lines, read_captions_by_image, read_records
-from data_tools.datasets.karpathy import read_karpathy
+from data_tools.datasets.findings import NoCaptionsError
+from data_tools.datasets.flickr import (
+    is_token_file,
+    name_pattern,
+    read_named_lines,
+    read_token_file,
+)
+from data_tools.datasets.image_files import ImageFolder
+from data_tools.datasets.json_documents import read_document
+from data_tools.datasets.json_records import json_lines, read_records
+from data_tools.datasets.parquet import read_parquet
 from data_tools.datasets.records import DataSource
+from data_tools.datasets.sidecars import read_sidecars
 from data_tools.datasets.tables import read_table
+from data_tools.datasets.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from data_tools.errors import InputError
 from data_tools.io.images import IMAGE_SUFFIXES
-from data_tools.io.text_files import parse_json, read_text
+from data_tools.io.text_files import is_gzipped, parse_json, read_text
 
+_AS_TABLE = "Write its images' names and captions into a CSV file with the header image,caption."
 # Without this, each would be blamed on its encoding.
-_REMEDY_BY_SUFFIX = {
-    **dict.fromkeys([".xlsx", ".xls", ".ods", ".numbers", ".parquet"], "Export it as UTF-8 CSV."),
-    **dict.fromkeys([".zip", ".gz", ".tgz", ".tar", ".7z", ".rar"], "Unpack it first."),
-    **dict.fromkeys(IMAGE_SUFFIXES, "Give the file that holds the captions."),
+_OTHER_FORMATS = {
+    (".zip", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz", ".zst"): (
+        "an archive",
+        "Unpack it first.",
+    ),
+    (".pkl", ".pickle", ".p"): (
+        "a pickle, which can run code when it is opened",
+        "If you trust it, convert it in Python: import json, pathlib, pickle; "
+        "found = pickle.loads(pathlib.Path({path!r}).read_bytes()); "
+        "text = json.dumps(found, default=lambda table: table.to_dict()); "
+        "pathlib.Path('captions.json').write_text(text)",
+    ),
+    (".arrow",): (
+        "an Arrow file",
+        "Convert it in Python: import datasets; "
+        "datasets.Dataset.from_file({path!r}).to_parquet('captions.parquet')",
+    ),
+    (".h5", ".hdf5", ".npz", ".npy", ".pt", ".pth", ".mat"): (
+        "a file of arrays",
+        "Features go to --features, and --data takes the captions. " + _AS_TABLE,
+    ),
+    (".numbers",): ("a Numbers document", "Export it as UTF-8 CSV."),
+    (".xml", ".yaml", ".yml"): ("XML or YAML", _AS_TABLE),
+    (".tfrecord", ".tfrecords", ".db", ".sqlite", ".mdb", ".feather"): ("a database", _AS_TABLE),
+    (".doc", ".docx", ".odt", ".rtf", ".pdf"): ("a document", _AS_TABLE),
+    IMAGE_SUFFIXES: ("an image", "Give the file that holds the captions."),
 }
 _STARTS_LIKE_JSON = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _OBJECT_ON_EACH_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 
 
-def read_annotations(path: Path, source: DataSource, findings: Findings) -> Annotations:
-    suffix = path.suffix.lower()
-    if suffix in _REMEDY_BY_SUFFIX:
-        raise InputError(f"{path} is not an annotation file. {_REMEDY_BY_SUFFIX[suffix]}")
-    text = read_text(path, source.encoding)
-    if not text or text.isspace():
-        raise InputError(f"{path} is empty. Give a file that holds captions.")
-
-    annotations = Annotations(path, findings)
-    is_one_list = re.match(r"\s*\[", text) is not None
-    if (suffix in (".jsonl", ".ndjson") and not is_one_list) or _OBJECT_ON_EACH_LINE.match(text):
-        read_records(json_lines(text, path), annotations, source)
-    elif suffix in (".json", ".jsonl", ".ndjson") or _STARTS_LIKE_JSON.match(text):
-        _read_document(parse_json(text, path), annotations, source)
-    elif is_token_file(text):
-        read_token_file(text, annotations)
+def read_annotations(
+    path: Path, source: DataSource, images: ImageFolder, need_images: bool
+) -> Annotations:
+    """Read a file, or a folder's text files beside their images."""
+    annotations, suffix = Annotations(path, source, images, need_images), format_suffix(path)
+    if path.is_dir():
+        read_sidecars(annotations)
+    elif other := other_format(path):
+        raise InputError(other)
+    elif suffix == ".parquet":
+        read_parquet(annotations)
+    elif suffix in WORKBOOK_SUFFIXES:
+        read_workbook(annotations)
     else:
-        read_table(text, annotations, source)
+        _read_text(read_text(path, source.encoding), suffix, annotations)
+    annotations.drop_marks()
     return annotations
 
 
-def _read_document(document: object, annotations: Annotations, source: DataSource) -> None:
-    match document:
-        case {"annotations": _} if isinstance(document, dict):
-            read_coco(document, annotations, source.caption_column or "caption")
-        case {"images": [{"sentences": _}, *_] as images}:
-            read_karpathy(list(images), annotations)
-        case list():
-            places = (f"item {number}" for number in range(1, len(document) + 1))
-            read_records(zip(places, document, strict=True), annotations, source)
-        case dict() if document and all(map(_is_list_of_text, document.values())):
-            read_captions_by_image(document, annotations)
-        case _:
-            raise InputError(
-                f"{annotations.path} holds no captions in a known layout. Give COCO's "
-                "'annotations', Karpathy's 'images' with 'sentences', or a list like "
-                '[{"image": "a.jpg", "caption": "…"}].'
-            )
+def format_suffix(path: Path) -> str:
+    return (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
 
 
-def _is_list_of_text(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+def other_format(path: Path) -> str | None:
+    """What a file is, if it is known not to be annotations, and the remedy."""
+    for suffixes, (kind, remedy) in _OTHER_FORMATS.items():
+        if format_suffix(path) in suffixes:
+            return f"{path} is not an annotation file, but {kind}. {remedy.format(path=str(path))}"
+    return None
+
+
+def _read_text(text: str, suffix: str, annotations: Annotations) -> None:
+    path = annotations.path
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty. Give a file that holds captions.")
+    if text.startswith("version https://git-lfs"):
+        raise InputError(f"{path} only points to a file in Git LFS. Fetch it with `git lfs pull`.")
+    is_one_list = re.match(r"\s*\[", text) is not None
+    if (suffix in (".jsonl", ".ndjson") and not is_one_list) or _OBJECT_ON_EACH_LINE.match(text):
+        read_records(list(json_lines(text, path)), annotations)
+    elif suffix in (".json", ".jsonl", ".ndjson") or _STARTS_LIKE_JSON.match(text):
+        read_document(parse_json(text, path), annotations)
+    elif is_token_file(text):
+        read_token_file(text, annotations)
+    else:
+        try:
+            read_table(text, annotations)
+        except NoCaptionsError:
+            if not (pattern := name_pattern(text, annotations)):
+                raise
+            read_named_lines(text, pattern, "an image's name", annotations)

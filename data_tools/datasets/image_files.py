@@ -2,14 +2,34 @@
 
 import filecmp
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from data_tools.datasets.records import Split
+from data_tools.datasets.splits import split_in_name
 from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
+
+IMAGE_SUFFIX = f"(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+CAPTION_NUMBER = r"(?:#[a-z]{2,3})?#\d+"
+"""After a name, as in `fox.jpg#0`. Translations write `fox.jpg#zhc#0`."""
+
+_ENDS_AS_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}(?:{CAPTION_NUMBER})?\s*$")
+_COCO_NAME = re.compile(r"(?i)(?:.*/)?(?:COCO_[a-z]+\d{4}_)?0{5}([0-9]{7})(?:\.\w+)?")
+_BARE_NAME = re.compile(r"(?i)(?!(?:an?|the)$)[\w./\\#-]*\w")
+
+
+def is_image_name(text: str) -> bool:
+    return _ENDS_AS_AN_IMAGE.search(text[-40:]) is not None
+
+
+def coco_number(name: str) -> int | None:
+    """The id in a name such as COCO_val2014_000000000042.jpg or 000000000042.jpg."""
+    return int(found[1]) if (found := _COCO_NAME.fullmatch(name)) else None
 
 
 def unique_names(written_paths: Iterable[str]) -> dict[str, str]:
@@ -22,7 +42,7 @@ def unique_names(written_paths: Iterable[str]) -> dict[str, str]:
         if len(paths) == 1:
             names[paths[0]] = file_name
         else:
-            shared = _parts_in_common(path.split("/")[:-1] for path in paths)
+            shared = parts_in_common(path.split("/")[:-1] for path in paths)
             names.update({path: "/".join(path.split("/")[shared:]) for path in paths})
     return names
 
@@ -37,8 +57,8 @@ class ImageFolder:
         """The files that fit best. More than one means that they can't be told apart."""
         if os.path.isfile(direct := self.root / written):  # noqa: PTH113 (Path's raises on long names)
             return [direct]
-        parts = _key(written).split("/")
-        fits = {file: _fit(file, parts, name) for file in self._by_file_name.get(parts[-1], [])}
+        parts = name_key(written).split("/")
+        fits = {file: _fit(file, parts, name) for file in self._namesakes(parts[-1])}
         best = max(fits.values(), default=None)
         # Where the written folder is here, a namesake in another folder is another picture.
         folder_is_here = "/" in written and os.path.isdir(direct.parent)  # noqa: PTH112
@@ -47,31 +67,72 @@ class ImageFolder:
         files = [file for file in fits if fits[file] == best]
         return files[:1] if _are_copies(files) else files
 
+    def find_in_split(self, written: str, split: Split | None) -> list[Path]:
+        """The files at the end of this path, below a folder of this split or, for None, of none."""
+        parts = name_key(written).split("/")
+        files = [
+            file
+            for file in self._namesakes(parts[-1])
+            if _fit(file, parts, written)[0] == len(parts) - 1
+            and split_in_name(str(file.parent.relative_to(self.root))) == split
+        ]
+        return files[:1] if _are_copies(files) else files
+
+    def has(self, written: str) -> bool:
+        return bool(self._namesakes(name_key(written).rpartition("/")[2]))
+
+    def could_hold(self, names: Sequence[str]) -> bool:
+        """Whether these seem to be images' names, and not the first words of sentences."""
+
+        def most(signs: Iterable[object]) -> bool:
+            return 2 * sum(map(bool, signs)) > len(names)
+
+        if most(map(is_image_name, names)):
+            return True
+        counts = Counter(names)
+        is_repeated = len(counts) > 1 and most(counts[name] > 1 for name in names)
+        is_numbered = most(re.search(r"\d", name) for name in names)
+        if (is_repeated or is_numbered) and all(map(_BARE_NAME.fullmatch, names)):
+            return True
+        return most(map(self.has, names))
+
+    def _namesakes(self, key: str) -> list[Path]:
+        found = self._by_file_name.get(key, [])
+        return found or (self._by_coco_number.get(key.lstrip("0"), []) if key.isdigit() else [])
+
+    @cached_property
+    def _by_coco_number(self) -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = defaultdict(list)
+        for key, files in self._by_file_name.items():
+            if key.endswith(IMAGE_SUFFIXES) and (number := coco_number(key)):
+                index[str(number)] += files
+        return index
+
     @cached_property
     def _by_file_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for folder, names in walk_visible(self.root):
             for name in names:
-                key, file = _key(name), folder / name
+                key, file = name_key(name), folder / name
                 index[key].append(file)
                 if key.endswith(IMAGE_SUFFIXES):  # some annotations leave the suffix off
                     index[key.rpartition(".")[0]].append(file)
         return index
 
 
-def _parts_in_common(paths: Iterable[list[str]]) -> int:
+def parts_in_common(paths: Iterable[list[str]]) -> int:
     levels = zip(*paths, strict=False)
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, levels)))
 
 
-def _key(text: str) -> str:
+def name_key(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
 def _fit(file: Path, written_parts: list[str], name: str) -> tuple[int, bool, int]:
     """Rank by the folders in common, then by the exact spelling, then by nearness to the root."""
-    folders = [_key(part) for part in file.parts[-len(written_parts) : -1]]
-    in_common = _parts_in_common([folders[::-1], written_parts[-2::-1]])
+    folders = [name_key(part) for part in file.parts[-len(written_parts) : -1]]
+    in_common = parts_in_common([folders[::-1], written_parts[-2::-1]])
     return in_common, file.name == name.rpartition("/")[2], -len(file.parts)
 
 

@@ -1,11 +1,13 @@
-"""Plain JSON: a record on each line, a list of records, or captions keyed by their image."""
+"""Records, from JSON or Parquet: objects that each name an image and its captions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
-from data_tools.datasets.columns import Columns, choose_columns, names_both_columns
-from data_tools.datasets.records import DataSource
+from data_tools.datasets.columns import Columns, choose_columns, image_keys, names_both_columns
+from data_tools.datasets.records import Split
+from data_tools.datasets.split_columns import find_split_key
+from data_tools.datasets.splits import as_split
 from data_tools.io.text_files import parse_json
 
 
@@ -16,34 +18,28 @@ def json_lines(text: str, path: Path) -> Iterator[tuple[str, object]]:
 
 
 def read_records(
-    records: Iterable[tuple[str, object]], annotations: Annotations, source: DataSource
+    records: Sequence[tuple[str, object]], annotations: Annotations, split: Split | None = None
 ) -> None:
-    """Read pairs of a place and a record. A record has one caption, or a list of them."""
-    columns_by_keys: dict[tuple[str, ...], Columns] = {}
+    """Read pairs of a place and a record. `split` holds for those that name none."""
+    source = annotations.source
+    objects = [record for _, record in records if isinstance(record, dict)]
+    if objects and not any(names_both_columns(keys, source) for keys in set(map(tuple, objects))):
+        place = next(place for place, record in records if record is objects[0])
+        choose_columns(list(objects[0]), source, f"{annotations.path}, {place}")
+    split_key = None if split else find_split_key(objects, annotations)
+
+    columns_by_keys: dict[tuple[str, ...], Columns | None] = {}
     for place, record in records:
         if not isinstance(record, dict):
             annotations.refuse('a record is not like {"image": "a.jpg", "caption": "…"}', place)
             continue
-        keys, values = tuple(record), list(record.values())
-        if keys not in columns_by_keys:
-            if columns_by_keys and not names_both_columns(keys, source):
-                annotations.refuse("a record lacks its image or its caption (add it)", place)
-                continue
-            columns_by_keys[keys] = choose_columns(keys, source, f"{annotations.path}, {place}")
-        columns = columns_by_keys[keys]
-        split = None if columns.split is None else values[columns.split]
-        image = values[columns.image]
-        entry = annotations.add_image(place, image, split)
-        if type(image) is int:
-            entry.ids.add(image)
-        for value in (values[index] for index in columns.captions):
-            for caption in value if isinstance(value, list) else [value]:
-                annotations.add_caption(place, entry, caption)
-
-
-def read_captions_by_image(document: dict[str, list[str]], annotations: Annotations) -> None:
-    for number, (image, captions) in enumerate(document.items(), start=1):
-        place = f"item {number}"
-        entry = annotations.add_image(place, image)
-        for caption in captions:
-            annotations.add_caption(place, entry, caption)
+        if (keys := tuple(record)) not in columns_by_keys:
+            where, fits = f"{annotations.path}, {place}", names_both_columns(keys, source)
+            columns_by_keys[keys] = choose_columns(keys, source, where) if fits else None
+        own_split = record.get(split_key) if split_key else split
+        if columns := columns_by_keys[keys]:
+            annotations.add_row(place, list(record.values()), columns, own_split)
+        elif as_split(own_split) == "test" and (names := image_keys(keys, source.image_column)):
+            annotations.add_image(place, record[names[0]], own_split)  # its captions are withheld
+        else:
+            annotations.refuse("a record lacks its image or its caption (add it)", place)

@@ -3,9 +3,11 @@
 import re
 
 from data_tools.datasets.annotations import Annotations, as_id
+from data_tools.datasets.split_columns import find_split_key
 
 
 def read_karpathy(images: list[object], annotations: Annotations) -> None:
+    split_key = find_split_key([each for each in images if isinstance(each, dict)], annotations)
     for index, image in enumerate(images):
         place = f"images[{index}]"
         if not isinstance(image, dict) or not isinstance(image.get("sentences"), list):
@@ -14,7 +16,7 @@ def read_karpathy(images: list[object], annotations: Annotations) -> None:
         name, folder = image.get("filename"), image.get("filepath")
         if isinstance(name, str) and isinstance(folder, str) and folder:
             name = f"{folder}/{name}"
-        entry = annotations.add_image(place, name, image.get("split"))
+        entry = annotations.add_image(place, name, image.get(split_key or "split"))
         if "cocoid" in image:
             digits = str(as_id(image["cocoid"]))
             if re.fullmatch("[0-9]{1,18}", digits):

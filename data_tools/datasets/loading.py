@@ -1,62 +1,91 @@
 """From a `DataSource` to a `Dataset`: read the captions, find the images, settle the splits."""
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from data_tools.datasets.annotations import Entry
+from data_tools.datasets.annotations import Annotations, Entry
 from data_tools.datasets.findings import Findings, describe, enumerate_cases
-from data_tools.datasets.folders import find_annotation_files, find_split_lists
+from data_tools.datasets.folders import find_annotation_files, note_passed_over, read_likeliest
 from data_tools.datasets.formats import read_annotations
 from data_tools.datasets.image_files import ImageFolder, unique_names
 from data_tools.datasets.records import SPLITS, Dataset, DataSource, Example, Split
 from data_tools.datasets.scenes import built_in_scenes
-from data_tools.datasets.split_lists import apply_split_lists
-from data_tools.datasets.splits import seeded_splits
+from data_tools.datasets.split_folders import splits_of_folders
+from data_tools.datasets.split_lists import (
+    MAX_DEPTH,
+    apply_other_lists,
+    apply_plain_lists,
+    find_split_lists,
+)
+from data_tools.datasets.splits import seeded_splits, split_in_name
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
 
 CASES_SHOWN = 5
 
 
-def load_dataset(source: DataSource, *, need_images: bool = True) -> Dataset:
+def load_dataset(
+    source: DataSource, *, need_images: bool = True, need_splits: bool = True
+) -> Dataset:
     """Read a data set in any known format. The order of its rows doesn't matter.
 
     What was left out or repaired is in the result's `problems`. What only the user can settle
-    raises `InputError`. With `need_images=False`, no image file is looked for.
+    raises `InputError`. With `need_images=False`, no image file need be there. With
+    `need_splits=False`, as for references, splits are not searched for in folders and other files.
     """
     findings = Findings()
-    examples = read_examples(source, findings, need_images=need_images)
+    examples = read_examples(source, findings, need_images=need_images, need_splits=need_splits)
     if findings.errors:
         raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
     return Dataset(examples, describe(findings.warnings, CASES_SHOWN))
 
 
-def open_dataset(source: DataSource, *, need_images: bool = True) -> Dataset:
+def open_dataset(
+    source: DataSource, *, need_images: bool = True, need_splits: bool = True
+) -> Dataset:
     """As `load_dataset`, with a warning for each problem."""
-    dataset = load_dataset(source, need_images=need_images)
+    dataset = load_dataset(source, need_images=need_images, need_splits=need_splits)
     for problem in dataset.problems:
         warn(problem)
     return dataset
 
 
 def read_examples(
-    source: DataSource, findings: Findings, *, need_images: bool
+    source: DataSource, findings: Findings, *, need_images: bool, need_splits: bool = True
 ) -> tuple[Example, ...]:
     """Read all that can be read, and note every fault instead of stopping at the first."""
     data = Path(source.data or built_in_scenes()).expanduser()
-    files = find_annotation_files(data, findings)
-    by_written_path = _read_entries(files, data, source, findings)
+    images = ImageFolder(
+        Path(source.images or (data if data.is_dir() else data.parent)).expanduser()
+    )
+    read = partial(read_annotations, source=source, images=images, need_images=need_images)
+    candidates = None
+    if data.is_dir():
+        candidates = find_annotation_files(data, findings, images.root if source.images else None)
+    files = read_likeliest(data, candidates, read, findings) if candidates else [(read(data), None)]
+    by_written_path, own_paths = _merged(files, data, images, findings)
     names = unique_names(by_written_path)
     entries = {names[written]: entry for written, entry in by_written_path.items()}
-    if not any(entry.splits for entry in entries.values()):
-        lists = find_split_lists(data, next(iter(files)))
-        apply_split_lists(lists, entries, source.encoding, findings)
+    written_paths = {name: written for written, name in names.items()}
+
+    if not _has_splits(entries):
+        apply_plain_lists(
+            find_split_lists(data, findings.read[0]), entries, source.encoding, findings
+        )
+        if need_splits:
+            _search_for_splits(source, data, entries, written_paths, images, findings)
+        if _has_splits(entries) and not any("train" in each.splits for each in entries.values()):
+            for entry in entries.values():
+                entry.splits = entry.splits or {"train"}
+    if candidates:
+        note_passed_over(data, candidates, entries, findings)
     entries = _usable(entries, data, findings)
 
     paths: dict[str, Path] = {}
     if need_images and entries:
-        root = Path(source.images or (data if data.is_dir() else data.parent)).expanduser()
-        written_paths = {name: written for written, name in names.items()}
-        paths = _find_files(entries, written_paths, root, findings)
+        paths = _find_files(entries, written_paths, own_paths, images, findings)
         entries = {name: entries[name] for name in paths}
     if not entries and not findings.errors:
         faults = describe(findings.warnings, CASES_SHOWN)
@@ -75,25 +104,75 @@ def read_examples(
     )
 
 
-def _read_entries(
-    files: dict[Path, Split | None], data: Path, source: DataSource, findings: Findings
-) -> dict[str, Entry]:
+def _merged(
+    files: Sequence[tuple[Annotations, Split | None]],
+    data: Path,
+    images: ImageFolder,
+    findings: Findings,
+) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The entries by a path that is unique among all files, and that path as its file has it."""
+    for annotations, _ in files:
+        findings.read.append(annotations.path)
+        findings.absorb(annotations.findings)
+    if len(files) == 1 and files[0][1] is None:
+        return files[0][0].entries, {}
     # train/metadata.jsonl and test/metadata.jsonl can each have a 1.jpg of their own.
-    in_own_folders = len({file.parent for file in files}) > 1
+    in_own_folders = len({annotations.path.parent for annotations, _ in files}) > 1
     merged: dict[str, Entry] = {}
-    for file, split in files.items():
-        prefix = f"{file.parent.relative_to(data).as_posix()}/" if in_own_folders else ""
-        for written, entry in read_annotations(file, source, findings).entries.items():
+    own_paths: dict[str, str] = {}
+    mentions = Counter(written for annotations, _ in files for written in annotations.entries)
+    for annotations, split in files:
+        folder = annotations.path.parent.relative_to(data).as_posix() if in_own_folders else None
+        for written, entry in annotations.entries.items():
             if split and not entry.splits:
                 entry.splits.add(split)
-            if (earlier := merged.setdefault(prefix + written, entry)) is not entry:
+            is_namesake = split and not folder and mentions[written] > 1
+            path = f"{folder}/{written}" if folder else written
+            if is_namesake and (entry.file or images.find_in_split(written, split)):
+                path = f"{split}/{written}"
+            own_paths[path] = written
+            if (earlier := merged.setdefault(path, entry)) is not entry:
                 earlier.absorb(entry)
-    return merged
+    return merged, own_paths
+
+
+def _has_splits(entries: dict[str, Entry]) -> bool:
+    return any(entry.splits for entry in entries.values())
+
+
+def _search_for_splits(
+    source: DataSource,
+    data: Path,
+    entries: dict[str, Entry],
+    written_paths: dict[str, str],
+    images: ImageFolder,
+    findings: Findings,
+) -> None:
+    """In other lists, and then in the images' folders. If there are none, say what came near."""
+    apply_other_lists(source, data, entries, findings)
+    if _has_splits(entries) or not entries:
+        return
+    file = findings.read[0]
+    # A file of one split may draw on several folders, as Karpathy's training split of COCO does.
+    if (own := split_in_name(file.name) if file.is_file() else None) is None:
+        depth = MAX_DEPTH if data.is_dir() or source.images else MAX_DEPTH - 1
+        if splits := splits_of_folders(written_paths, images, depth, data, findings):
+            if source.literal:
+                return findings.note_literal("the splits in the images' folders are not used")
+            for name, split in splits.items():
+                entries[name].splits.add(split)
+            return
+    elif own != "train":
+        findings.doubt_splits(
+            f"{file}: it seems to be a {own} split, but all splits are drawn from it",
+            f"--split-seed {source.split_seed}",
+        )
+    findings.absorb(Findings(warnings=findings.split_doubts))
 
 
 def _usable(entries: dict[str, Entry], data: Path, findings: Findings) -> dict[str, Entry]:
     """The entries that have captions and, if any has, a split. In the order of their names."""
-    has_splits = any(entry.splits for entry in entries.values())
+    has_splits = _has_splits(entries)
     usable = {}
     for name in sorted(entries):
         entry = entries[name]
@@ -113,12 +192,25 @@ def _usable(entries: dict[str, Entry], data: Path, findings: Findings) -> dict[s
 
 
 def _find_files(
-    entries: dict[str, Entry], written_paths: dict[str, str], root: Path, findings: Findings
+    entries: dict[str, Entry],
+    written_paths: dict[str, str],
+    own_paths: dict[str, str],
+    images: ImageFolder,
+    findings: Findings,
 ) -> dict[str, Path]:
-    if not root.is_dir():
+    if not (root := images.root).is_dir():
         raise InputError(f"--images {root} is not a folder. Check the path.")
-    folder = ImageFolder(root)
-    found = {name: folder.find(written_paths[name], name) for name in entries}
+
+    def find(name: str, entry: Entry) -> list[Path]:
+        written = written_paths[name]
+        files = [entry.file] if entry.file else images.find(written, name)
+        if len(files) != 1 and entry.splits:  # each split may have a folder of its own
+            own = own_paths.get(written, written)
+            in_split = images.find_in_split(own, min(entry.splits))
+            return in_split or files or (images.find_in_split(own, None) if own != written else [])
+        return files
+
+    found = {name: find(name, entry) for name, entry in entries.items()}
     if not any(found.values()):
         fault = f"{root} holds none of the images (name their folder with --images)"
         findings.refuse(fault, enumerate_cases(list(entries), most=3))
@@ -136,7 +228,7 @@ def _find_files(
     paths = {name: files[0] for name, files in found.items() if files}
     first_names: dict[Path, str] = {}
     for name, path in paths.items():
-        if (first := first_names.setdefault(path, name)) != name:
+        if (first := first_names.setdefault(path, name)) != name and not entries[name].file:
             fault = f"{root}: one file is named in two ways (spell it the same in every row)"
             findings.refuse(fault, f"{first} = {name}")
     return paths

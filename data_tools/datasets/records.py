@@ -21,6 +21,9 @@ class DataSource:
     """The column or JSON key with the captions, if its name doesn't show it."""
     split_seed: int = 0
     """Chooses the validation and test images where the data names none."""
+    literal: bool = False
+    """Keep start and end marks and rejected captions, and take splits only from a column called
+    split, from a file for each split, or from plainly named lists. Older runs go on this way."""
 
 
 Split = Literal["train", "val", "test"]

@@ -14,11 +14,26 @@ SPLIT_SPELLINGS: dict[str, Split] = {
 HELD_OUT_SHARE = 0.1
 HELD_OUT_IMAGES = 5_000  # as in Karpathy's COCO splits; more would only make validation slow
 
+_PADDING = "set|data|split|list|ids|names|files|images?|imgs?|photos|pics"
+_JUST_A_SPLIT = re.compile(
+    rf"(?:(?:{_PADDING})[ _-]?)?({'|'.join(SPLIT_SPELLINGS)})(?:[ _-]?(?:{_PADDING}|20\d\d))*"
+)
+
+
+def as_split(value: object) -> Split | None:
+    return SPLIT_SPELLINGS.get(value.strip().lower()) if isinstance(value, str) else None
+
+
+def split_called(name: str) -> Split | None:
+    """The split whose name this is and little more, as `val2017` and `test_images` are."""
+    found = _JUST_A_SPLIT.fullmatch(name.lower())
+    return SPLIT_SPELLINGS[found[1]] if found else None
+
 
 def split_in_name(name: str) -> Split | None:
-    """The one split that a file's name mentions, as in `captions_val2017` or `devImages`."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
-    splits = {SPLIT_SPELLINGS[word] for word in words if word in SPLIT_SPELLINGS}
+    """The one split that a name mentions, as in `captions_val2017`, `devImages` or `8ktest`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", re.sub(r"(?<=\d)[kK]", " ", name))
+    splits = {split for word in words if (split := split_called(word))}
     return splits.pop() if len(splits) == 1 else None
 
 

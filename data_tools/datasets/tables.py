@@ -1,20 +1,22 @@
 """CSV and TSV as people and spreadsheets write them, and Kaggle's results.csv for Flickr30k."""
 
-import ast
 import csv
+import io
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
 from data_tools.datasets.annotations import MAX_CAPTION_CHARACTERS, Annotations
 from data_tools.datasets.columns import Columns, choose_columns, names_both_columns
-from data_tools.datasets.records import DataSource
+from data_tools.datasets.findings import NoCaptionsError
+from data_tools.datasets.image_files import IMAGE_SUFFIX, is_image_name
+from data_tools.datasets.split_columns import find_split_column
+from data_tools.datasets.splits import as_split
 from data_tools.errors import InputError
-from data_tools.io.images import IMAGE_SUFFIXES
 
 MAX_COLUMNS = 1_000
 
@@ -22,7 +24,8 @@ _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 30
 _FLICKR30K_HEADER = "image_name| comment_number| comment"
 _NUMBER_THEN_CAPTION = re.compile(r"\d++\s++(.+)")
-_IMAGE_CELL = re.compile(f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) *[{_SEPARATORS}\n]")
+_IMAGE_CELL = re.compile(f"{IMAGE_SUFFIX} *[{_SEPARATORS}\n]")
+_NAME = re.compile(r"[\w./\\#:-]+")
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,31 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read_table(text: str, annotations: Annotations, source: DataSource) -> None:
+def could_be_caption(cell: object) -> bool:
+    """Lists of images have numbers, splits and other images beside their names."""
+    if not isinstance(cell, str) or as_split(cell) or (is_image_name(cell) and " " not in cell):
+        return False
+    return re.search(r"[^\W\d_]", cell) is not None
+
+
+def read_rows(rows: Iterable[Sequence[object]], annotations: Annotations) -> None:
+    """A table whose cells are parted already, as a workbook's are."""
+    writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
+    writer.writerows(map(_as_text, row) for row in rows)
+    read_table(text.getvalue(), annotations)
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell)
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return "" if cell is None else re.sub(r"[\t\r\n]", " ", str(cell))
+
+
+def read_table(text: str, annotations: Annotations) -> None:
     lines = [line + "\n" for line in text.split("\n")]
-    layout = _find_layout(lines, annotations, source)
+    layout = _find_layout(lines, annotations)
     if len(layout.header) > MAX_COLUMNS:
         raise InputError(
             f"{annotations.path}, line {layout.first_row}: past the limit of {MAX_COLUMNS:,} "
@@ -53,6 +78,12 @@ def read_table(text: str, annotations: Annotations, source: DataSource) -> None:
     rows = list(_rows(lines, layout, annotations))
     usual_width = min((len(row.cells) for row in rows), default=0)
     columns = layout.columns
+    if columns.split is None:
+
+        def values_of(index: int) -> Iterator[str]:
+            return (cells[index].strip() for _, cells in rows if len(cells) > index)
+
+        columns = replace(columns, split=find_split_column(layout.header, values_of, annotations))
     for line, cells in rows:
         place = f"line {line}"
         if len(cells) > len(layout.header):
@@ -62,16 +93,16 @@ def read_table(text: str, annotations: Annotations, source: DataSource) -> None:
         if _seems_cut(cells, lines[line - 1], layout):
             fault = "a caption seems cut at a comma (if so, put it in quotation marks)"
             annotations.warn(fault, place)
-        split = None if columns.split is None else cells[columns.split]
-        entry = annotations.add_image(place, cells[columns.image], split)
-        filled = [cells[index] for index in columns.captions if cells[index].strip()]
-        for cell in filled or [""]:
-            for caption in _captions_in(cell):
-                annotations.add_caption(place, entry, caption)
+        own = columns
+        if len(columns.captions) > 1:  # an image may have fewer captions than there are columns
+            filled = tuple(index for index in columns.captions if cells[index].strip())
+            own = replace(columns, captions=filled or columns.captions[:1])
+        annotations.add_row(place, cells, own, None)
 
 
-def _find_layout(lines: list[str], annotations: Annotations, source: DataSource) -> _Layout:
+def _find_layout(lines: list[str], annotations: Annotations) -> _Layout:
     """Find the header below any title, and with it the separator."""
+    source = annotations.source
     filled = (index for index, line in enumerate(lines) if line.strip(_SEPARATORS + ' "\n'))
     readings = [
         (index, separator, _cells(lines[index], separator))
@@ -91,19 +122,75 @@ def _find_layout(lines: list[str], annotations: Annotations, source: DataSource)
             spaced = f"{separator} " in lines[index]
             return _Layout(separator, header, columns, index + 1, quoted, spaced)
 
+    has_suffixes = first_image < len(lines)
+    for separator in _SEPARATORS if not (above and has_suffixes) else "":
+        start = first_image if has_suffixes else 0
+        table = {i: cells for i, by, cells in readings if by == separator and i >= start}
+        if layout := _layout_without_header(table, separator, annotations):
+            return layout
     if above:  # a header with names of its own: have them listed, with the flags
-        index, _, header = max(above, key=lambda reading: (len(reading[2]), reading[0]))
+        nearest_first = reversed(above) if has_suffixes else above
+        index, _, header = max(nearest_first, key=lambda reading: len(reading[2]))
         choose_columns(header, source, f"{annotations.path}, line {index + 1}")
-    if not (source.image_column or source.caption_column):
-        for separator in _SEPARATORS:
-            table = [cells for i, by, cells in readings if by == separator and i >= first_image]
-            widths = Counter(len(cells) for cells in table)
-            if table and widths.most_common(1)[0][0] == 2 and _has_image(table[0][:1]):
-                return _Layout(separator, ["image", "caption"], Columns(0, (1,)), first_image)
-    raise InputError(
-        f"{annotations.path}: no header was found. Start the file with a line such as "
-        "'image,caption', or name its columns with --image-column and --caption-column."
+    first = next((line.strip() for line in lines if line.strip()), "")
+    raise NoCaptionsError(
+        f"{annotations.path}: no header was found, and lines such as {first[:60]!r} are not an "
+        "image's name and its caption. Write the file as a table that starts with the line "
+        "'image,caption', and leave out --image-column and --caption-column."
     )
+
+
+def _layout_without_header(
+    table: dict[int, list[str]], separator: str, annotations: Annotations
+) -> _Layout | None:
+    """Tell the columns by what they hold, or by the numbers that the flags give."""
+    source, rows = annotations.source, list(table.values())
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    flags = [flag for flag in (source.image_column, source.caption_column) if flag]
+    if width < 2 or not set(flags) <= {str(number + 1) for number in range(width)}:
+        return None
+    cells = [[row[n].strip() for row in rows if len(row) > n] for n in range(width)]
+    image = (
+        int(source.image_column) - 1 if source.image_column else _names_column(cells, annotations)
+    )
+    if image is None or len(rows[0]) <= image:
+        return None
+    captions = [n for n in range(width) if n != image and any(map(could_be_caption, cells[n]))]
+    if source.caption_column:
+        captions = [int(source.caption_column) - 1]
+    if not captions or image in captions:
+        return None
+    # Without suffixes, only its looks tell the first row from a header with names of its own.
+    name, others = cells[image][0], cells[image][1:]
+    is_data = is_image_name(name) or name in others or re.search(r"\d", name)
+    if not (
+        flags or is_data or cells[captions[0]][0].count(" ") > 1 or annotations.images.has(name)
+    ):
+        return None
+    if len(captions) > 1:
+        raise InputError(
+            f"{annotations.path}: no header was found, and several columns could hold the "
+            f"captions. Choose one by its number, as in --caption-column {captions[0] + 1}, or "
+            "start the file with a line such as 'image,caption_1,caption_2'. A caption that holds "
+            f"{separator!r} must be in quotation marks."
+        )
+    names = {image: "image", captions[0]: "caption"}
+    header = [names.get(n, f"column {n + 1}") for n in range(width)]
+    return _Layout(separator, header, Columns(image, (captions[0],)), min(table))
+
+
+def _names_column(cells: list[list[str]], annotations: Annotations) -> int | None:
+    for index, column in enumerate(cells):
+        if is_image_name(column[0]) and not re.search(f"[{_SEPARATORS[1:]}]", column[0]):
+            return index
+    first = cells[0]
+    if not all(map(_NAME.fullmatch, first)):
+        return None
+    # The first column may number the rows, or hold their splits.
+    if all(cell.isdigit() or as_split(cell) for cell in first) and len(cells) > 2:
+        are_names = all(map(_NAME.fullmatch, cells[1])) and not all(map(str.isdigit, cells[1]))
+        return int(are_names and annotations.images.could_hold(cells[1]))
+    return 0
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -118,7 +205,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _has_image(cells: list[str]) -> bool:
-    return any(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in cells)
+    return any(map(is_image_name, cells))
 
 
 def _rows(lines: list[str], layout: _Layout, annotations: Annotations) -> Iterator[_Row]:
@@ -211,11 +298,3 @@ def _part_number_from_caption(
         if joined:
             annotations.warn("a missing separator before the caption was supplied", place)
             cells[caption] = joined[1]
-
-
-def _captions_in(cell: str) -> list[object]:
-    """A cell's captions. Pandas writes a list of them in Python's notation."""
-    if cell.startswith(('["', "['")) and len(cell) <= MAX_CAPTION_CHARACTERS:
-        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            return list(ast.literal_eval(cell))
-    return [cell]

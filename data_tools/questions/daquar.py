@@ -6,8 +6,8 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import tidy_path
 from data_tools.datasets.findings import Findings
-from data_tools.datasets.folders import find_split_lists
 from data_tools.datasets.records import Split
+from data_tools.datasets.split_lists import find_split_lists
 from data_tools.datasets.splits import seeded_splits, split_in_name
 from data_tools.errors import InputError
 from data_tools.io.text_files import read_text

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_tools.datasets import Example
+from data_tools.datasets.image_ids import images_with_ids
 from data_tools.datasets.results import match_results, read_results, write_results
 from data_tools.errors import InputError
 
@@ -104,3 +105,86 @@ def test_a_stem_that_two_images_share_names_neither():
     examples = [example("a.jpg", "a.jpg"), example("a.png", "a.png")]
     with pytest.raises(InputError, match='image "a" is not among the references'):
         match_results(Path("results.json"), {"a": "a cat"}, examples)
+
+
+COCO_NAME = "COCO_val2014_000000000042.jpg"
+
+
+@pytest.mark.parametrize("written", [42, "42", COCO_NAME, f"val/{COCO_NAME}", "000000000042.jpg"])
+@pytest.mark.parametrize("reference", [(COCO_NAME,) * 2, ("000000000042.jpg",) * 2, ("42", 42)])
+def test_a_coco_number_and_a_coco_file_name_are_one_image(written, reference):
+    examples = [example("7.jpg", 7), example(*reference)]
+    assert match_results(Path("r.json"), {written: "a cat"}, examples) == {reference[1]: "a cat"}
+
+
+def match(path, entries, *examples):
+    path.write_text(json.dumps(entries))
+    return match_results(path, read_results(path), examples)
+
+
+@pytest.mark.parametrize("key", ["file_name", "image", "image_path"])
+@pytest.mark.parametrize(("image_id", "meant"), [(1, "1 is a.jpg"), (0, "0 is not among")])
+def test_a_file_name_that_contradicts_its_id_is_refused(path, key, image_id, meant):
+    entries = [{"image_id": image_id, key: "photos/b.jpg", "caption": "a cat"}]
+    with pytest.raises(InputError, match=f'entry 1.*"photos/b.jpg".*{meant}'):
+        match(path, entries, example("a.jpg", 1), example("b.jpg", 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "warning"),
+    [("x/a.jpg", "a.jpg", ""), ("a.jpg", "1", ""), ("z.jpg", "a.jpg", "z.jpg (scored as a.jpg)\n")],
+)
+def test_a_file_name_that_contradicts_nothing_is_accepted(path, capsys, name, reference, warning):
+    entries = [{"image_id": 1, "file_name": name, "caption": "a cat"}]
+    assert match(path, entries, example(reference, 1)) == {1: "a cat"}
+    assert capsys.readouterr().err.rpartition(": ")[2] == warning
+
+
+def test_an_id_that_two_references_share_is_refused(path):
+    with pytest.raises(InputError, match="several images among the references have the id 1"):
+        match(path, [{"image_id": 1, "caption": "a"}], example("a.jpg", 1), example("b.jpg", 1))
+
+
+@pytest.mark.parametrize(
+    ("written", "scored"),
+    [
+        (["<start> a cat <end>", "<start> a dog with a"], ["a cat", "a dog with a"]),
+        (["a cat <eos> <pad>", "a dog <eos>"], ["a cat", "a dog"]),
+        (["a dog runs on grass", "a cat sits on grass"],) * 2,
+    ],
+)
+def test_marks_in_results_are_dropped(written, scored):
+    examples = [example("a.jpg", 0), example("b.jpg", 1)]
+    assert list(match_results(Path("r"), dict(enumerate(written)), examples).values()) == scored
+
+
+@pytest.fixture
+def photos(tmp_path):
+    def photos(*names):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        return tmp_path
+
+    return photos
+
+
+def test_ids_are_cocos_numbers_or_distinct_names(photos):
+    names = ["000000000007.jpg", "202401011230.jpg", COCO_NAME, "x/a/1.jpg", "x/b/1.jpg"]
+    ids = list(images_with_ids([photos(*names)]).values())
+    assert ids == [7, "202401011230.jpg", 42, "a/1.jpg", "b/1.jpg"]
+
+
+def test_a_number_that_two_files_share_is_neithers_id(photos):
+    folder = photos("000000000042.jpg", COCO_NAME)
+    assert list(images_with_ids([folder]).values()) == ["000000000042.jpg", COCO_NAME]
+
+
+def test_a_coco_file_gives_its_images_and_their_ids(photos):
+    folder = photos("annotations/info.json", "test2014/a.jpg", "test2014/unlisted.jpg")
+    info = folder / "annotations/info.json"
+    info.write_text(json.dumps({"images": [{"id": 5, "file_name": "a.jpg"}]}))
+    assert images_with_ids([info]) == {folder / "test2014/a.jpg": 5}
+    assert images_with_ids([info], folder / "test2014") == {folder / "test2014/a.jpg": 5}
+    with pytest.raises(InputError, match=r"1 of its 1 images are not in.*a\.jpg.*--images"):
+        images_with_ids([info], folder / "annotations")

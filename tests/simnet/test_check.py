@@ -100,7 +100,7 @@ def test_warnings_go_to_standard_error_and_are_no_failure(check):
     status, output, messages = check(*sample("ghost-image.token.txt"))
     assert status == 0
     assert "ghost.jpg.1" in messages
-    assert "ghost" not in output
+    assert "ghost.jpg" not in output
 
 
 def test_every_problem_is_reported_at_once(check, tmp_path):

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +193,40 @@ def test_the_image_text_score_needs_no_references_and_prefers_the_right_captions
         np.mean([row["image_text"] for row in found["per_image"]])
     )
     assert found["differences"]["image_text"]["value"] > 0.05
+
+
+INPUTS = Path(__file__).parents[1] / "inputs"
+
+
+def sample(results, references):
+    return "--results", INPUTS / "results" / results, "--references", INPUTS / references
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        (
+            sample(
+                "number-for-coco-name/results.json",
+                "results/number-for-coco-name/coco_karpathy_test.json",
+            ),
+            "",
+        ),
+        (sample("marked.json", "annotations/clean.csv"), "dropped: startseq endseq"),
+    ],
+)
+def test_samples_that_have_the_same_scores(command, files, warning):
+    status, output, messages = command(*files, "--json", "--metrics", "Bleu_4", "CIDEr")
+    scores = json.loads(output)
+    assert (status, warning in messages) == (0, True)
+    assert (round(scores["Bleu_4"], 3), round(scores["CIDEr"], 3)) == (0.407, 2.983)
+
+
+def test_ids_that_only_count_the_entries_are_refused(refusal):
+    files = sample("counter-ids/results.json", "results/counter-ids/references.json")
+    assert '"images/007.jpg", but its "image_id" "1" is fox.jpg' in refusal("evaluate", *files)
+
+
+def test_results_without_spaces_are_pointed_to_character_tokens(command):
+    files = sample("unsegmented/results.json", "results/unsegmented/references.json")
+    assert "--tokens character" in command(*files, "--metrics", "CIDEr")[2]

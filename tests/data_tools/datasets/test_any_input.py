@@ -33,7 +33,15 @@ def objects(**likely):
     return st.lists(st.fixed_dictionaries(fields) | values, max_size=3)
 
 
+KEYS = ["image", "images", "caption", "annotations", "data", "columns", "train", "test", "fox.jpg"]
+KEYS += ["id", "image_id", "split", "role", "content", "sentences", "filename", "rejected"]
+
 documents = st.one_of(
+    st.recursive(
+        values,
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner),
+        max_leaves=12,
+    ),
     st.fixed_dictionaries(
         {
             "images": objects(id=9, file_name="fox.jpg"),

@@ -156,6 +156,30 @@ def test_an_image_is_found_however_its_path_was_written(write, written):
     assert load_dataset(DataSource(folder)).examples[0].path == folder / "photos/a.jpg"
 
 
+@pytest.mark.parametrize("file", ["val2014/COCO_val2014_000000000009.jpg", "000000000009.jpg"])
+def test_a_coco_number_finds_its_file(write, file):
+    folder = write({"c.json": [{"image_id": 9, "caption": "A fox"}], file: "a"})
+    assert load_dataset(DataSource(folder)).examples[0].path == folder / file
+
+
+def test_files_without_captions_are_no_rivals(write):
+    files = {
+        "ours.json": {"a.jpg": "A fox"},
+        "b.json": {"seed": 1},
+        "c.csv": "x,y\n1,2",
+        "a.jpg": "",
+    }
+    dataset = load_dataset(DataSource(write(files)))
+    assert (dataset.examples[0].captions, dataset.problems) == (("A fox",), ())
+
+
+def test_a_file_may_have_a_number_sign_in_its_name(write):
+    folder = write(
+        {"c.csv": "image,caption\nfox#1,A fox\ndog#1,A dog", "fox#1.jpg": "", "dog.jpg": ""}
+    )
+    assert [each.name for each in load_dataset(DataSource(folder)).examples] == ["dog", "fox#1"]
+
+
 def test_a_namesake_never_stands_in_for_a_missing_image(write):
     table = "image,caption\ncats/1.jpg,A cat\ncats/2.jpg,A cat\n"
     dataset = load_dataset(DataSource(write({"c.csv": table, "cats/2.jpg": "", "dogs/1.jpg": ""})))

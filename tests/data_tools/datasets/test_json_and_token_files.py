@@ -38,6 +38,94 @@ def test_layouts_that_mean_the_same(read, name, content):
     assert records(read(content, name)) == [("a.jpg", "a.jpg", ("A fox", "Red"))]
 
 
+RECORDS = [{"image": "a.jpg", "text": "A fox"}, {"image": "b.jpg", "text": "A dog"}]
+TEXTS = {"a.jpg": "A fox", "b.jpg": "A dog"}
+
+
+def chats(turns):
+    return [{"id": 1, "images": [name], "messages": turns(text)} for name, text in TEXTS.items()]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"info": {"description": "Some of our photos", "by": "Ann Lee"}, "data": RECORDS},
+        {"version": 1, "dataset": {"labels": ["fox", "dog"], "items": RECORDS}},
+        {"annotations": RECORDS},
+        {"images": RECORDS},
+        {"foxes": RECORDS[:1], "dogs": RECORDS[1:]},
+        {"train": RECORDS},
+        {"image": list(TEXTS), "caption": list(TEXTS.values()), "tags": ["animals"]},
+        {"image": {"0": "a.jpg", "1": "b.jpg"}, "caption": {"1": "A dog", "0": "A fox"}},
+        {"columns": ["image", "text"], "index": [0, 1], "data": list(map(list, TEXTS.items()))},
+        dict(enumerate(RECORDS)),
+        TEXTS,
+        {"captions": TEXTS},
+        {name: {"caption": text, "tags": "x"} for name, text in TEXTS.items()},
+        {
+            name: [{"caption": text}, {"caption": "Spam", "is_rejected": 1}]
+            for name, text in TEXTS.items()
+        },
+        list(map(list, TEXTS.items())),
+        [{"image": {"path": name}, "sentences": {"raw": text}} for name, text in TEXTS.items()],
+        [{"image": f"{name}#0", "text": f"['{text}']"} for name, text in TEXTS.items()],
+        [*(each | {"rejected": False} for each in RECORDS), RECORDS[0] | {"rejected": True}],
+        chats(lambda text: [{"user": "Describe it.", "assistant": text}]),
+        chats(
+            lambda text: [
+                {"role": "system", "content": "Be brief."},
+                {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Say."}]},
+                {"role": "assistant", "content": [{"type": "text", "text": text}]},
+            ]
+        ),
+        {
+            "images": [{"id": name, "file_name": name} for name in TEXTS],
+            "captions": [{"image_id": name, "text": text} for name, text in TEXTS.items()],
+        },
+    ],
+)
+def test_shapes_of_json_that_mean_the_same(read, document):
+    dataset = read(document, "c.json")
+    assert records(dataset) == [(name, name, (text,)) for name, text in TEXTS.items()]
+    assert all("rejected" in problem for problem in dataset.problems)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"val": RECORDS[:1], "train": RECORDS[1:]},
+        {"data": {"dev_set": {"a.jpg": ["A fox"]}, "train2017": {"b.jpg": ["A dog"]}}},
+        {
+            "validation": {"image": ["a.jpg"], "text": ["A"]},
+            "train": {"image": ["b.jpg"], "text": ["B"]},
+        },
+        {"a.jpg": {"text": "A", "split": "val"}, "b.jpg": {"text": "B", "split": "train"}},
+        [RECORDS[0] | {"use": "val"}, RECORDS[1] | {"use": "train"}],
+        {"annotations": [FOX | {"split": "val"}, FOX | {"image_id": 91, "split": "train"}]},
+    ],
+)
+def test_splits_in_json(read, document):
+    assert [example.split for example in read(document, "c.json").examples] == ["val", "train"]
+
+
+def test_images_may_be_called_after_splits(read):
+    for value in ["A long train", ["A long train"], {"caption": "A long train"}]:
+        dataset = read({"train": value, "bus": value}, "c.json")
+        assert [example.name for example in dataset.examples] == ["bus", "train"]
+
+
+def test_the_images_of_one_record_share_its_captions(read):
+    dataset = read([{"image_path": ["a.jpg", "b.jpg"], "text": "Clear"}], "c.json")
+    assert [example.captions for example in dataset.examples] == [("Clear",)] * 2
+
+
+def test_later_answers_in_a_conversation_are_pointed_out(read):
+    turns = [{"from": who, "value": who} for who in ["human", "gpt"] * 2]
+    dataset = read([{"image": "a.jpg", "conversations": turns}], "c.json")
+    assert dataset.examples[0].captions == ("gpt", "gpt")
+    assert "later questions" in dataset.problems[0]
+
+
 def test_a_token_file_may_leave_off_the_suffixes(read):
     assert records(read("17#0\tA fox\n", "c.txt")) == [("17", "17", ("A fox",))]
 
@@ -99,6 +187,13 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
         ("c.json", {"annotations": [FOX | {"caption": "\ud800"}]}, "not text"),
         ("c.json", {"annotations": {}}, "must be lists"),
         ("c.json", {"info": 1}, "known layout"),
+        ("c.json", {"en": RECORDS, "de": RECORDS}, "several keys.*a.jpg again under 'de'"),
+        ("c.json", {"image": ["a.jpg"], "text": ["A", "B"]}, "1 in 'image', 2 in 'text'"),
+        ("c.json", {"Bild": ["a.jpg"], "Titel": ["A fox"]}, "'Bild', 'Titel'.*--image-column"),
+        ("c.json", {"a.jpg": {"en": "A fox"}}, "'en'.*--caption-column"),
+        ("c.json", {"data": [{"image": "a.jpg", "en": "A"}]}, "under 'data'.*--caption-column"),
+        ("c.json", {"train": ["a.jpg"], "test": ["b.jpg"]}, "known layout"),
+        ("c.json", [{"image": "a.jpg", "text": [["a", "fox"]]}], "not text"),
         (
             "c.json",
             {"images": [{"id": 9}, {"id": 9, "file_name": "b.jpg"}], "annotations": [FOX]},

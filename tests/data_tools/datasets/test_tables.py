@@ -30,6 +30,13 @@ def captions(dataset):
         'image,caption\n"a.jpg,""A fox, asleep"""\nb.jpg,text\n',
         "a.jpg\tA fox, asleep\nb.jpg\ttext\n",
         'a.jpg,"A fox, asleep"\nb.jpg,text\n',
+        "a.jpg|0|A fox, asleep\nb.jpg|0|text\n",
+        "A fox, asleep\ta.jpg\ntext\tb.jpg\n",
+        "1;a.jpg;A fox, asleep\n2;b.jpg;text\n",
+        "a.jpg A fox, asleep\nb.jpg text\n",
+        "a.jpg: A fox, asleep\n\nb.jpg: text\n",
+        'a.jpg#0,"A fox, asleep"\nb.jpg#0,text\n',
+        "image\tcaption\tnote\na.jpg#0\tA fox, asleep\tx\nb.jpg#enc#4\ttext\ty\n",
     ],
 )
 def test_layouts_that_mean_the_same(read, text):
@@ -61,7 +68,11 @@ def test_an_unquoted_comma_in_the_last_column_is_kept_with_a_warning(read, heade
         ("image,caption,caption\na.jpg,A fox,A dog\n", "Several.*--caption-column"),
         ("image,Caption (en),Caption (de)\na.jpg,Fox,Fuchs\n", "Several.*--caption-column"),
         ("image,photo,caption\na.jpg,b.jpg,A fox\n", "Several.*--image-column"),
-        ("a.jpg,0,A fox\nb.jpg,0,A dog\n", "no header"),
+        ("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", "no header.*--caption-column 2"),
+        ("Bild;Titel\nfox;Ein Fuchs\n", "'Bild', 'Titel'.*--image-column"),
+        ("A fox runs\nA dog naps\nThe cat sits\nThe owl flies\n", "no header.*'A fox runs'"),
+        ("a.jpg\nb.jpg\n", "no header.*'a.jpg'"),
+        ("a.jpg,train\nb.jpg,test\n", "no header"),
         ("image,caption\n", "no image with a caption"),
         ("\n", "is empty"),
     ],
@@ -104,6 +115,10 @@ def test_flags_settle_the_columns(read):
         "image,caption_1,caption_2,caption_3\na.jpg,A fox,Red,\n",
         "filename,raw\na.jpg,\"['A fox', 'Red']\"\n",
         'filename,raw\na.jpg,"[""A fox"", ""Red""]"\n',
+        "filename,raw\na.jpg,['A fox' 'Red']\n",
+        'filename,raw\na.jpg,"[ \'A fox\'\n ""Red"" ]"\n',
+        "filename\traw\na.jpg\t('A fox', 'Red')\n",
+        "filename\traw\na.jpg\t[{'raw': 'A fox'} {'raw': 'Red'}]\n",
     ],
 )
 def test_several_captions_in_one_row(read, text):
@@ -127,6 +142,22 @@ def test_composed_and_decomposed_letters_are_the_same(read):
     assert read("image,caption\ne\u0301.jpg,me\u0300o\n") == read("image,caption\né.jpg,mèo\n")
 
 
-def test_a_spreadsheet_is_not_blamed_on_its_encoding(read):
+@pytest.mark.parametrize("text", ["[sic] A fox", "('A fox')", "['A' is a letter]", "(a) or (b)"])
+def test_brackets_that_are_no_list_stay_text(read, text):
+    assert captions(read(f"image,caption\na.jpg,{text}\n")) == {"a.jpg": (text,)}
+
+
+def test_numbers_choose_among_columns_without_a_header(read):
+    dataset = read("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", caption_column="3")
+    assert captions(dataset) == {"a.jpg": ("Ein Fuchs",), "b.jpg": ("Ein Hund",)}
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", "|", " "])
+def test_names_without_a_suffix_need_no_header(read, separator):
+    dataset = read(f"10_a{separator}A red fox\n11_b{separator}text\n")
+    assert captions(dataset) == {"10_a": ("A red fox",), "11_b": ("text",)}
+
+
+def test_a_damaged_spreadsheet_is_not_blamed_on_its_encoding(read):
     with pytest.raises(InputError, match="Export it as UTF-8 CSV"):
         read("PK\0", "captions.xlsx")

@@ -1,0 +1,143 @@
+"""Parquet, as Hugging Face's data sets have it. Images inside are streamed into the cache once."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_tools.datasets.annotations import Annotations, as_id, tidy_path
+from data_tools.datasets.cells import StoredImage
+from data_tools.datasets.columns import caption_keys, choose_columns, flag_keys, image_keys
+from data_tools.datasets.json_records import read_records
+from data_tools.datasets.split_columns import suggests_a_split
+from data_tools.errors import InputError
+from data_tools.io.progress import progress_bar
+from data_tools.io.storage import atomic_write, cache_dir, fingerprint, write_json
+
+_IMAGES_AT_A_TIME = 16
+_BUFFER_BYTES = 2**20
+
+
+def read_parquet(annotations: Annotations) -> None:
+    path = annotations.path
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise InputError(
+            f"{path} is a Parquet file, which needs pyarrow. In SimNet's folder, run: "
+            'pip install ".[parquet]"'
+        ) from None
+    try:
+        # Without a buffer, a whole group of rows is held in memory, and that may be all of them.
+        with (
+            path.open("rb") as raw,
+            ParquetFile(raw, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
+        ):
+            records, image_key = _records(file, annotations)
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"{path} can't be read ({error.strerror}). Check the path.") from error
+        raise InputError(
+            f"{path} is damaged, or is no Parquet file ({error}). Fetch it again, and with "
+            "`git lfs pull` if it is in a Git repository."
+        ) from error
+    source = replace(annotations.source, image_column=image_key)
+    rows = [(f"row {number}", record) for number, record in enumerate(records, start=1)]
+    read_records(rows, replace(annotations, source=source))
+
+
+def _records(file: Any, annotations: Annotations) -> tuple[list[dict[str, Any]], str]:
+    source, schema = annotations.source, file.schema_arrow
+    binary = [field.name for field in schema if "binary" in str(field.type)]
+    texts = [name for name in schema.names if name not in binary]
+    pictures = image_keys(binary, source.image_column) or image_keys(binary)
+    if not pictures and not image_keys(texts, source.image_column):
+        pictures = binary
+    # A column of names beside the images is no rival to them.
+    names = image_keys(texts, source.image_column) or image_keys(texts)
+    if len(pictures) == 1 and (not source.image_column or image_keys(texts, source.image_column)):
+        source = replace(source, image_column=pictures[0])
+    image_key = schema.names[choose_columns(schema.names, source, str(annotations.path)).image]
+
+    wanted = [*caption_keys(texts, source.caption_column), *flag_keys(texts), *names]
+    wanted += filter(suggests_a_split, texts)
+    records = file.read(list(dict.fromkeys(wanted))).to_pylist()
+    if image_key in binary:
+        for record, images in zip(records, _stored(file, image_key, annotations), strict=True):
+            name = as_id(record[names[0]]) if names and len(images) == 1 else None
+            written = None if name is None else str(name)
+            record[image_key] = [_named(stored, own, written) for stored, _, own in images]
+    return records, image_key
+
+
+def _named(stored: str | None, own_name: str | None, name: str | None) -> object:
+    """The digest stands as a folder, so it shows only where different images have one name."""
+    if stored is None:
+        return name or own_name  # the image lies beside the file
+    digest = stored.partition("-")[0]
+    written = tidy_path(str(name or own_name or digest))
+    return StoredImage(f"{digest}/{written}", _cached(stored))
+
+
+def _stored(file: Any, column: str, annotations: Annotations) -> list[list[Any]]:
+    """Each row's images: the file's name in the cache, its size, and the name that it came with."""
+    path, status = annotations.path, annotations.path.stat()
+    key = fingerprint(
+        str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, column
+    )
+    index = _cached(f"{key}.json")
+    with suppress(OSError, ValueError, TypeError):  # a damaged index is made again
+        rows = json.loads(index.read_bytes())
+        is_whole = [
+            not annotations.need_images or _is_cached(stored, size)
+            for row in rows
+            for stored, size, _ in row
+        ]
+        if len(rows) == file.metadata.num_rows and all(is_whole):
+            return rows
+    rows = [
+        [
+            _store(image, annotations.need_images)
+            for image in (cell if isinstance(cell, list) else [cell])
+        ]
+        for cell in _cells(file, column, path)
+    ]
+    write_json(index, rows)
+    return rows
+
+
+def _cells(file: Any, column: str, path: Path) -> Iterator[Any]:
+    with progress_bar(f"Unpacking {path.name}", file.metadata.num_rows) as advance:
+        for batch in file.iter_batches(_IMAGES_AT_A_TIME, columns=[column], use_threads=False):
+            yield from batch.column(0).to_pylist()
+            advance(len(batch))
+
+
+def _store(image: Any, write: bool) -> tuple[str | None, int, str | None]:
+    content, name = (
+        (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
+    )
+    if not isinstance(content, bytes):
+        return None, 0, name
+    # With its own name too, so that a message about the file says which image it is.
+    label = re.sub(r"[^A-Za-z0-9.]+", "_", str(name or "image"))[-60:]
+    stored = f"{hashlib.sha256(content).hexdigest()[:16]}-{label}"
+    if write and not _is_cached(stored, len(content)):
+        with atomic_write(_cached(stored)) as copy:
+            copy.write(content)
+    return stored, len(content), name
+
+
+def _is_cached(stored: str | None, size: int) -> bool:
+    if stored is None:
+        return True
+    return (file := _cached(stored)).is_file() and file.stat().st_size == size
+
+
+def _cached(name: str) -> Path:
+    return cache_dir() / "parquet" / name[:2] / name

@@ -1,0 +1,84 @@
+"""A text file for each image, with a caption on each line, as diffusion trainers keep them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+
+from data_tools.datasets.annotations import Annotations
+from data_tools.datasets.cells import StoredImage
+from data_tools.datasets.findings import NoCaptionsError
+from data_tools.datasets.image_files import name_key
+from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
+from data_tools.io.text_files import read_text
+
+SIDECAR_SUFFIXES = (".txt", ".caption")
+
+Listing = Mapping[Path, list[str]]
+
+
+def pair_with_images(
+    listing: Listing, images: Listing, suffixes: tuple[str, ...]
+) -> dict[Path, list[Path]]:
+    """The files that are named after an image, as fox.txt and fox.jpg.txt are after fox.jpg."""
+    texts = list(_files(listing, suffixes))
+    stems = {name_key(text.stem) for text in texts}
+    by_stem = defaultdict(list)
+    for folder, names in images.items() if stems else ():
+        for name in names:
+            if (key := name_key(name)).endswith(IMAGE_SUFFIXES):
+                for stem in stems & {key, key.rpartition(".")[0]}:
+                    by_stem[stem].append(folder / name)
+    pairs = {text: _nearest(text, by_stem[name_key(text.stem)]) for text in texts}
+    return {text: found for text, found in pairs.items() if found}
+
+
+def read_sidecars(annotations: Annotations) -> None:
+    folder, encoding, root = annotations.path, annotations.source.encoding, annotations.images.root
+    listing = dict(walk_visible(folder))
+    images = listing if root == folder else dict(walk_visible(root))
+    pairs = pair_with_images(listing, images, SIDECAR_SUFFIXES)
+    # Beside .caption files, .txt files hold tags.
+    if any(text.suffix == ".caption" for text in pairs):
+        for text in [text for text in pairs if text.suffix != ".caption"]:
+            annotations.warn(".caption files are read, and these are passed over", text.name)
+            del pairs[text]
+    if not any(re.search(r"[^\W\d_]{2}", read_text(text, encoding)) for text in islice(pairs, 30)):
+        raise NoCaptionsError(f"{folder}: the text files beside its images hold no words.")
+
+    entries = {}
+    for image in _files(images, IMAGE_SUFFIXES):
+        name = image.relative_to(root).as_posix()
+        entries[image] = annotations.add_image(name, StoredImage(name, image))
+    for text, found in pairs.items():
+        place = str(text.relative_to(folder))
+        if len(found) > 1:
+            fault = "a text file fits several images (name it as in fox.jpg.txt, beside its image)"
+            annotations.refuse(fault, place)
+        for number, line in enumerate(read_text(text, encoding).split("\n"), start=1):
+            if line.strip():
+                annotations.add_captions(f"{place}, line {number}", entries[found[0]], line)
+    beside = {text.parent for text in pairs}
+    for text in _files(listing, tuple({text.suffix for text in pairs})):
+        if text not in pairs and text.parent in beside and text.parent != folder:
+            annotations.warn("text files without an image are left out", text.name)
+
+
+def _files(listing: Listing, suffixes: tuple[str, ...]) -> Iterable[Path]:
+    return (
+        folder / name
+        for folder, names in listing.items()
+        for name in names
+        if name.lower().endswith(suffixes)
+    )
+
+
+def _nearest(text: Path, images: list[Path]) -> list[Path]:
+    """Those beside the text, or else those that share most folder names with it."""
+    if beside := [image for image in images if image.parent == text.parent]:
+        return beside
+    # An image that has its own text file is not this one's.
+    free = [image for image in images if not image.with_suffix(text.suffix).exists()]
+    shared = {image: len(set(image.parent.parts) & set(text.parent.parts)) for image in free}
+    return [image for image in free if shared[image] == max(shared.values())]
