@@ -103,6 +103,10 @@ class Annotations:
         """A cell or a JSON value, which may hold several."""
         if type(cell) is str and "[" not in cell and "(" not in cell:
             return self.add_caption(place, entry, cell)
+        if type(cell) is list and all(type(item) is str for item in cell):
+            for caption in cell:
+                self.add_caption(place, entry, caption)
+            return
         for caption, remark in captions_in(cell):
             if remark == "later answer":
                 self.warn("answers to later questions in a conversation count as captions", place)
@@ -119,7 +123,7 @@ class Annotations:
         elif len(caption) > MAX_CAPTION_CHARACTERS:
             limit = f"{MAX_CAPTION_CHARACTERS:,} characters"
             self.refuse(f"a caption is past the limit of {limit} (shorten it)", place)
-        elif not _LETTER_OR_DIGIT.search(caption):
+        elif not (caption[:1].isalnum() or _LETTER_OR_DIGIT.search(caption)):
             self.warn("empty captions are left out", place)
         else:
             is_tidy = is_printable and "  " not in caption

@@ -13,7 +13,7 @@ from data_tools.datasets.json_records import read_records
 from data_tools.datasets.karpathy import read_karpathy
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_called, split_in_name
-from data_tools.datasets.tables import could_be_caption, read_rows
+from data_tools.datasets.tables import MAX_COLUMNS, could_be_caption, read_rows
 from data_tools.errors import InputError
 
 _MAX_DEPTH = 4
@@ -41,15 +41,17 @@ def read_document(
 def _read_object(
     document: dict[str, Any], annotations: Annotations, keys: tuple[str, ...], split: Split | None
 ) -> None:
-    if (key := _coco_annotations_key(document)) is not None:
+    # With more keys than a table has columns, they can only be images or rows.
+    few = document if len(document) <= MAX_COLUMNS else {}
+    if (key := _coco_annotations_key(few)) is not None:
         read_coco(document.get("images") or [], document[key], annotations)
     elif {"sentences", "filename"} <= _first_object(document.get("images")).keys():
         read_karpathy(document["images"], annotations)
-    elif any(_is_a_split(key, value, annotations) for key, value in document.items()):
+    elif any(_is_a_split(key, value, annotations) for key, value in few.items()):
         _read_parts(document, annotations, keys, split)
-    elif (records := _records_from_columns(document, annotations)) is not None:
+    elif (records := _records_from_columns(few, annotations)) is not None:
         _read_items(records, annotations, keys, split)
-    elif not keys and names_both_columns(list(document), annotations.source):
+    elif not keys and names_both_columns(list(few), annotations.source):
         _read_items([document], annotations, keys, split)
     elif (records := _records_from_names(document, annotations, bool(keys))) is not None:
         _read_items(records, annotations, keys, split)
@@ -118,10 +120,6 @@ def _records_from_columns(document: dict[str, Any], annotations: Annotations) ->
     match document:
         case {"columns": [str(), *_] as header, "data": [list(), *_] as rows}:
             return [dict(zip(map(str, header), row, strict=False)) for row in map(_as_list, rows)]
-    if len(document) > _ITEMS_SAMPLED and not names_both_columns(
-        list(document), annotations.source
-    ):
-        return None
     columns = {
         key: dict(enumerate(value)) if isinstance(value, list) else value
         for key, value in document.items()

@@ -1,7 +1,9 @@
 """From a `DataSource` to a `Dataset`: read the captions, find the images, settle the splits."""
 
+import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +54,19 @@ def open_dataset(
     return dataset
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects that stay, and scanning them took a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_examples(
     source: DataSource, findings: Findings, *, need_images: bool, need_splits: bool = True
 ) -> tuple[Example, ...]:

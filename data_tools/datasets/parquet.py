@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from data_tools.datasets.json_records import read_records
 from data_tools.datasets.split_columns import suggests_a_split
 from data_tools.errors import InputError
 from data_tools.io.progress import progress_bar
-from data_tools.io.storage import atomic_write, cache_dir, fingerprint, write_json
+from data_tools.io.storage import cache_dir, fingerprint, write_json
 
 _IMAGES_AT_A_TIME = 16
 _BUFFER_BYTES = 2**20
@@ -128,9 +129,21 @@ def _store(image: Any, write: bool) -> tuple[str | None, int, str | None]:
     label = re.sub(r"[^A-Za-z0-9.]+", "_", str(name or "image"))[-60:]
     stored = f"{hashlib.sha256(content).hexdigest()[:16]}-{label}"
     if write and not _is_cached(stored, len(content)):
-        with atomic_write(_cached(stored)) as copy:
-            copy.write(content)
+        _write(_cached(stored), content)
     return stored, len(content), name
+
+
+def _write(file: Path, content: bytes) -> None:
+    """`atomic_write` waits for the disk, which triples the time. Here the size shows a loss."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        (partial := file.with_name(f".{secrets.token_hex(8)}.partial")).write_bytes(content)
+        partial.replace(file)
+    except OSError as error:
+        raise InputError(
+            f"{file} can't be written ({error.strerror}). A Parquet file's images are unpacked "
+            "there. Make room, or set SIMNET_CACHE to another folder."
+        ) from error
 
 
 def _is_cached(stored: str | None, size: int) -> bool:

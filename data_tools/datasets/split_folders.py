@@ -10,6 +10,8 @@ from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_called, split_in_name
 from data_tools.io.images import walk_visible
 
+_NAMES_SAMPLED = 1000
+
 
 def splits_of_folders(
     written_paths: Mapping[str, str],
@@ -31,9 +33,10 @@ def splits_of_folders(
         places = {name: files[0].parent.as_posix() for name, files in found.items() if files}
         if 2 * len(places) > len(found) and (splits := _from_folders(places, data, findings)):
             return splits
-    if all(map(split_in_name, folders)) and len(set(map(split_in_name, folders))) > 1:
+    in_names = set(map(split_in_name, sorted(folders)[:: len(folders) // _NAMES_SAMPLED + 1]))
+    if len(in_names) > 1 and None not in in_names:
         fault = "the images' names look like splits, but aren't used (add a column called split)"
-        findings.doubt_splits(f"{data}: {fault}", next(iter(folders)))
+        findings.doubt_splits(f"{data}: {fault}", min(folders))
     return {}
 
 

@@ -14,6 +14,8 @@ from data_tools.io.storage import atomic_write
 
 MAX_FILE_BYTES = 2 * 1024**3
 
+# Not strict: a tab or a line break typed inside a string has only one meaning.
+_JSON = json.JSONDecoder(strict=False)
 _ENCODING_REMEDY = (
     "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
 )
@@ -67,8 +69,7 @@ def read_json(path: Path, encoding: str = "utf-8") -> Any:
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     """Parse `text`, which starts at `first_line` of `path`."""
     try:
-        # Not strict: a tab or a line break typed inside a string has only one meaning.
-        return json.loads(text, strict=False)
+        return _JSON.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
