@@ -21,6 +21,10 @@ _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _NO_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON can spell these, but they can't be written out
 _NO_FILE_NAME = re.compile("[\0-\x1f\ud800-\udfff]")
 _NUMBERED = re.compile(rf"(.+?){CAPTION_NUMBER}")
+_WARNINGS = {
+    "later answer": "answers to later questions in a conversation count as captions",
+    "broken list": "a list can't be read, so it is one caption (mend its quotation marks or end)",
+}
 
 
 @dataclass(slots=True)
@@ -49,6 +53,12 @@ class Annotations:
     need_images: bool
     findings: Findings = field(default_factory=Findings)
     entries: dict[str, Entry] = field(default_factory=dict)
+
+    @property
+    def is_meant(self) -> bool:
+        """Whether the file must be meant as captions, and was not just met in a folder."""
+        data = Path(self.source.data or "").expanduser()
+        return not data.is_dir() or "cap" in self.path.name.lower()
 
     def warn(self, fault: str, place: str) -> None:
         self.findings.warn(f"{self.path}: {fault}", place)
@@ -108,8 +118,8 @@ class Annotations:
                 self.add_caption(place, entry, caption)
             return
         for caption, remark in captions_in(cell):
-            if remark == "later answer":
-                self.warn("answers to later questions in a conversation count as captions", place)
+            if remark in _WARNINGS:
+                self.warn(_WARNINGS[remark], place)
             if remark != "flagged" or not self.leaves_out_flagged(place):
                 self.add_caption(place, entry, caption)
 

@@ -11,11 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 from data_tools.datasets.columns import caption_keys, flag_keys, image_keys
 
-Remark = Literal["flagged", "later answer"] | None
+Remark = Literal["flagged", "later answer", "broken list"] | None
 
 _MAX_LIST_CHARACTERS = 200_000
 _LIST = re.compile(r"""(?s)[\[(]\s*+(?:u?['"{].*)?[\])]""")
 _ITEM = re.compile(r"""(?s)('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\})(\s++(?=['"{]))?|['"].*""")
+_LIKE_A_LIST = re.compile(r"""(?s)\s*+\[\s*+['"‘’“”].*?['"‘’“”][\s,]++['"‘’“”]""")
 _ANSWERING = ("gpt", "assistant", "model", "bot")
 
 
@@ -43,6 +44,9 @@ def captions_in(cell: object) -> Iterator[tuple[object, Remark]]:
     if any(_role(item) for item in items):
         answers = [_spoken(item) for item in items if _role(item) in _ANSWERING] or [None]
         yield from ((text, "later answer" if turn else None) for turn, text in enumerate(answers))
+        return
+    if items == [cell] and isinstance(cell, str) and _LIKE_A_LIST.match(cell):
+        yield cell, "broken list"
         return
     for item in items:
         is_flagged = isinstance(item, dict) and any(is_set(item[key]) for key in flag_keys(item))

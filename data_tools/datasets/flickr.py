@@ -5,7 +5,7 @@ from itertools import islice
 
 from data_tools.datasets.annotations import MAX_PATH_CHARACTERS, Annotations
 from data_tools.datasets.columns import names_both_columns
-from data_tools.datasets.image_files import CAPTION_NUMBER, IMAGE_SUFFIX
+from data_tools.datasets.image_files import BARE_NAME, CAPTION_NUMBER, IMAGE_SUFFIX
 from data_tools.datasets.tables import could_be_caption
 
 # Public copies have lines with a space for the tab.
@@ -14,7 +14,7 @@ _TYPICAL_START = re.compile(
     rf"[^\t,;|]{{1,255}}\.\w{{1,5}}{CAPTION_NUMBER}\s|[\w-]{{1,255}}{CAPTION_NUMBER}\t"
 )
 _FILE_NAME_FIRST = re.compile(rf"([^\t,;|]{{1,255}}?{IMAGE_SUFFIX})(?: ?: ?|\s+(?:- )?|$)([^\t]*)")
-_WORD_FIRST = re.compile(r"([\w./\\#-]{1,255})(?: ?: ?|\s+(?:- )?|$)([^\t]*)")
+_WORD_FIRST = re.compile(rf"({BARE_NAME}?)(?: ?: ?|\s+(?:- )?|$)([^\t]*)")
 
 
 def is_token_file(text: str) -> bool:

@@ -11,10 +11,10 @@ from pathlib import Path
 from data_tools.datasets.annotations import Annotations
 from data_tools.datasets.findings import Findings, NoCaptionsError, enumerate_cases
 from data_tools.datasets.formats import format_suffix, other_format
-from data_tools.datasets.image_files import IMAGE_SUFFIX
+from data_tools.datasets.image_files import IMAGE_SUFFIX, MAX_DEPTH
 from data_tools.datasets.records import Split
 from data_tools.datasets.sidecars import SIDECAR_SUFFIXES, pair_with_images
-from data_tools.datasets.split_lists import MAX_DEPTH, NOT_CAPTIONS, is_split_list
+from data_tools.datasets.split_lists import NOT_CAPTIONS, is_split_list
 from data_tools.datasets.splits import split_in_name
 from data_tools.datasets.workbooks import WORKBOOK_SUFFIXES
 from data_tools.errors import InputError
@@ -126,6 +126,7 @@ def note_passed_over(
         unread.append(folder)
     findings.passed_over += [file for file in unread if file not in findings.passed_over]
     named = {case for cases in findings.warnings.values() for case in cases}
+    stems = {name.rpartition(".")[0] or name for name in names} if unread else set()
     for file in unread:
         name = _within(folder, file)
         is_expected = (
@@ -134,10 +135,10 @@ def note_passed_over(
             or _COCO.fullmatch(file.name)
             or any(_is_copy_below(file, other) for other in findings.read)
         )
-        if not (is_expected or named & {name, file.name}) and _speaks_of_images(file, names):
+        if not (is_expected or named & {name, file.name}) and _speaks_of_images(file, stems):
             read = enumerate_cases([_within(folder, each) for each in findings.read], most=3)
-            remedy = "move the former away" if file == folder else "name it with --data"
-            fault = f"{folder}: SimNet reads {read} and not these (to read one, {remedy})"
+            remedy = f"move {read} away" if file == folder else "name it with --data"
+            fault = f"{folder}: SimNet reads {read} and passes over this (to read it, {remedy})"
             findings.warn(fault, name)
 
 
@@ -145,16 +146,14 @@ def _within(folder: Path, file: Path) -> str:
     return "the text files beside the images" if file == folder else str(file.relative_to(folder))
 
 
-def _speaks_of_images(file: Path, names: Collection[str]) -> bool:
+def _speaks_of_images(file: Path, stems: set[str]) -> bool:
     if not file.name.lower().endswith(_TEXT_SUFFIXES) or file.is_dir():
         return True
     with suppress(OSError), file.open("rb") as opened:
         head = opened.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="ignore")
-        firsts = set(re.findall(r'(?m)(?:^|")([\w-]+)[\s,;|#"]', head))
-        stems = (name.rpartition(".")[0] or name for name in names)
-        return bool(re.search(rf'{IMAGE_SUFFIX}\b|"image_id"', head)) or not firsts.isdisjoint(
-            stems
-        )
+        firsts = re.findall(r'(?m)(?:^|")([\w-]+)[\s,;|#"]', head)
+        names_a_file = re.search(rf'{IMAGE_SUFFIX}\b|"image_id"', head) is not None
+        return names_a_file or not stems.isdisjoint(firsts)
     return True
 
 

@@ -14,13 +14,16 @@ from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_in_name
 from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
 
+MAX_DEPTH = 3  # archives are often unpacked into a folder of their own name
 IMAGE_SUFFIX = f"(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 CAPTION_NUMBER = r"(?:#[a-z]{2,3})?#\d+"
 """After a name, as in `fox.jpg#0`. Translations write `fox.jpg#zhc#0`."""
+BARE_NAME = r"[^\s,;|\"'<>{}\[\]=*`]{1,255}"
+"""A name that has no suffix to show what it is."""
 
 _ENDS_AS_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}(?:{CAPTION_NUMBER})?\s*$")
 _COCO_NAME = re.compile(r"(?i)(?:.*/)?(?:COCO_[a-z]+\d{4}_)?0{5}([0-9]{7})(?:\.\w+)?")
-_BARE_NAME = re.compile(r"(?i)(?!(?:an?|the)$)[\w./\\#-]*\w")
+_BARE_NAME = re.compile(rf"(?i)(?!(?:an?|the)$){BARE_NAME}(?<![.)])")
 
 
 def is_image_name(text: str) -> bool:
@@ -30,6 +33,13 @@ def is_image_name(text: str) -> bool:
 def coco_number(name: str) -> int | None:
     """The id in a name such as COCO_val2014_000000000042.jpg or 000000000042.jpg."""
     return int(found[1]) if (found := _COCO_NAME.fullmatch(name)) else None
+
+
+def image_names_in(folder: Path, depth: int | None = None) -> set[str]:
+    """As `name_key` spells them, with and without their suffixes."""
+    keys = (name_key(name) for _, names in walk_visible(folder, depth) for name in names)
+    images = [key for key in keys if key.endswith(IMAGE_SUFFIXES)]
+    return {*images, *(key.rpartition(".")[0] for key in images)}
 
 
 def unique_names(written_paths: Iterable[str]) -> dict[str, str]:
@@ -79,7 +89,8 @@ class ImageFolder:
         return files[:1] if _are_copies(files) else files
 
     def has(self, written: str) -> bool:
-        return bool(self._namesakes(name_key(written).rpartition("/")[2]))
+        """Only near the top, since the folder may be a user's home and hold no image at all."""
+        return name_key(written).rpartition("/")[2] in self._near_the_top
 
     def could_hold(self, names: Sequence[str]) -> bool:
         """Whether these seem to be images' names, and not the first words of sentences."""
@@ -99,6 +110,10 @@ class ImageFolder:
     def _namesakes(self, key: str) -> list[Path]:
         found = self._by_file_name.get(key, [])
         return found or (self._by_coco_number.get(key.lstrip("0"), []) if key.isdigit() else [])
+
+    @cached_property
+    def _near_the_top(self) -> set[str]:
+        return image_names_in(self.root, MAX_DEPTH)
 
     @cached_property
     def _by_coco_number(self) -> dict[str, list[Path]]:

@@ -53,7 +53,7 @@ def _read_object(
         _read_items(records, annotations, keys, split)
     elif not keys and names_both_columns(list(few), annotations.source):
         _read_items([document], annotations, keys, split)
-    elif (records := _records_from_names(document, annotations, bool(keys))) is not None:
+    elif (records := _records_from_names(document, annotations, keys)) is not None:
         _read_items(records, annotations, keys, split)
     else:
         _read_parts(document, annotations, keys, split)
@@ -144,33 +144,45 @@ def _records_from_columns(document: dict[str, Any], annotations: Annotations) ->
 
 
 def _records_from_names(
-    document: dict[str, Any], annotations: Annotations, is_nested: bool
+    document: dict[str, Any], annotations: Annotations, keys: tuple[str, ...]
 ) -> list[Any] | None:
     """Each image's name, with its caption, a list of captions or an object."""
     source, sample = annotations.source, dict(islice(document.items(), _ITEMS_SAMPLED))
     image, caption = source.image_column or "image", source.caption_column or "caption"
-    objects = [
-        value if isinstance(value, dict) else _first_object(value) for value in sample.values()
-    ]
+    has_suffixes = 2 * sum(map(is_image_name, sample)) > len(sample)
+    # Settings and tables of labels have this shape too.
+    is_meant = (
+        bool(split_in_name(keys[-1]) or caption_keys(keys[-1:])) if keys else annotations.is_meant
+    )
+
     if all(isinstance(value, dict) for value in sample.values()):
-        named = all(map(is_image_name, sample))
-        if not named and all(names_both_columns(list(each), source) for each in objects):
+        if not has_suffixes and all(names_both_columns(list(v), source) for v in sample.values()):
             return list(document.values())  # the keys are row numbers or ids
-        described = sum(bool(caption_keys(each, source.caption_column)) for each in objects)
-        if named or (2 * described > len(objects) > 1) or _are_names(sample, annotations):
+        described = [caption_keys(value, source.caption_column) for value in sample.values()]
+        is_meant = is_meant or any(caption in each for each in described)
+        is_described = is_meant and 2 * sum(map(bool, described)) > len(sample)
+        if has_suffixes or is_described or all(map(annotations.images.has, sample)):
             return [_with_name(value, image, name) for name, value in document.items()]
         return None
-    if any(image_keys(each, source.image_column) for each in objects):
+
+    items = [item for value in sample.values() for item in _as_list(value)]
+    objects = [item for item in items if isinstance(item, dict)]
+    if not has_suffixes and any(image_keys(each, source.image_column) for each in objects):
         return None  # records under a key
-    texts = [item for value in sample.values() for item in _as_list(value)]
-    if not any(isinstance(each, dict) or could_be_caption(each) for each in texts):
+    texts = [each[key] for each in objects for key in caption_keys(each)] or items
+    if all(map(split_called, sample)) or not any(map(could_be_caption, texts)):
         return None
-    are_lists = all(isinstance(value, list) for value in sample.values()) and not any(objects)
-    sentences = sum(isinstance(text, str) and " " in text.strip() for text in texts)
-    is_plain = not is_nested and (are_lists or 2 * sentences > len(texts))
-    if all(map(split_called, sample)) or not (is_plain or _are_names(sample, annotations)):
-        return None
-    return [{image: name, caption: value} for name, value in document.items()]
+    are_lists = not keys and not objects and all(isinstance(v, list) for v in sample.values())
+    phrases = sum(isinstance(text, str) and (" " in text or not text.isascii()) for text in texts)
+    are_phrases = 2 * phrases > len(texts) and not any(type(v) is dict for v in sample.values())
+    if (
+        has_suffixes
+        or are_lists
+        or (are_phrases and (is_meant or annotations.images.could_hold(list(sample))))
+        or all(map(annotations.images.has, sample))
+    ):
+        return [{image: name, caption: value} for name, value in document.items()]
+    return None
 
 
 def _with_name(value: object, image_key: str, name: str) -> object:
@@ -178,10 +190,6 @@ def _with_name(value: object, image_key: str, name: str) -> object:
         return value
     others = image_keys(value)
     return {key: item for key, item in value.items() if key not in others} | {image_key: name}
-
-
-def _are_names(names: Iterable[str], annotations: Annotations) -> bool:
-    return annotations.images.could_hold(list(names))
 
 
 def _holds_image_names(values: Iterable[object]) -> bool:

@@ -11,12 +11,11 @@ from data_tools.datasets.annotations import Annotations, Entry
 from data_tools.datasets.findings import Findings, describe, enumerate_cases
 from data_tools.datasets.folders import find_annotation_files, note_passed_over, read_likeliest
 from data_tools.datasets.formats import read_annotations
-from data_tools.datasets.image_files import ImageFolder, unique_names
+from data_tools.datasets.image_files import MAX_DEPTH, ImageFolder, unique_names
 from data_tools.datasets.records import SPLITS, Dataset, DataSource, Example, Split
 from data_tools.datasets.scenes import built_in_scenes
 from data_tools.datasets.split_folders import splits_of_folders
 from data_tools.datasets.split_lists import (
-    MAX_DEPTH,
     apply_other_lists,
     apply_plain_lists,
     find_split_lists,

@@ -24,12 +24,12 @@ def pair_with_images(
     """The files that are named after an image, as fox.txt and fox.jpg.txt are after fox.jpg."""
     texts = list(_files(listing, suffixes))
     stems = {name_key(text.stem) for text in texts}
-    by_stem = defaultdict(list)
+    by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for folder, names in images.items() if stems else ():
         for name in names:
             if (key := name_key(name)).endswith(IMAGE_SUFFIXES):
                 for stem in stems & {key, key.rpartition(".")[0]}:
-                    by_stem[stem].append(folder / name)
+                    by_stem[stem][folder].append(folder / name)
     pairs = {text: _nearest(text, by_stem[name_key(text.stem)]) for text in texts}
     return {text: found for text, found in pairs.items() if found}
 
@@ -74,11 +74,13 @@ def _files(listing: Listing, suffixes: tuple[str, ...]) -> Iterable[Path]:
     )
 
 
-def _nearest(text: Path, images: list[Path]) -> list[Path]:
+def _nearest(text: Path, images: Mapping[Path, list[Path]]) -> list[Path]:
     """Those beside the text, or else those that share most folder names with it."""
-    if beside := [image for image in images if image.parent == text.parent]:
-        return beside
+    if text.parent in images:
+        return images[text.parent]
+    own = set(text.parent.parts)
+    shared = {folder: len(own.intersection(folder.parts)) for folder in images}
+    most = max(shared.values(), default=0)
+    nearest = (image for folder in images if shared[folder] == most for image in images[folder])
     # An image that has its own text file is not this one's.
-    free = [image for image in images if not image.with_suffix(text.suffix).exists()]
-    shared = {image: len(set(image.parent.parts) & set(text.parent.parts)) for image in free}
-    return [image for image in free if shared[image] == max(shared.values())]
+    return [image for image in nearest if not image.with_suffix(text.suffix).exists()]

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from data_tools.datasets.findings import Findings
-from data_tools.datasets.image_files import ImageFolder, parts_in_common
+from data_tools.datasets.image_files import ImageFolder, image_names_in, name_key, parts_in_common
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_called, split_in_name
 from data_tools.io.images import walk_visible
@@ -28,7 +28,10 @@ def splits_of_folders(
     if splits := _from_folders(folders, data, findings):
         return splits
     on_disk = (folder for folder, _ in walk_visible(images.root, depth) if folder != images.root)
-    if any(split_in_name(folder.name) in ("val", "test") for folder in on_disk):
+    held_out = [folder for folder in on_disk if split_in_name(folder.name) in ("val", "test")]
+    # First these alone are searched, since the whole may be a user's home.
+    there = set().union(*(image_names_in(folder, depth) for folder in held_out))
+    if there and any(name_key(name).rpartition("/")[2] in there for name in folders):
         found = {name: images.find(written, name) for name, written in written_paths.items()}
         places = {name: files[0].parent.as_posix() for name, files in found.items() if files}
         if 2 * len(places) > len(found) and (splits := _from_folders(places, data, findings)):

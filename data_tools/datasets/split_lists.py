@@ -10,14 +10,13 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import Entry, tidy_path
 from data_tools.datasets.findings import Findings
-from data_tools.datasets.image_files import coco_number
+from data_tools.datasets.image_files import MAX_DEPTH, coco_number, is_image_name
 from data_tools.datasets.records import DataSource, Split
 from data_tools.datasets.splits import SPLIT_SPELLINGS, as_split, split_called, split_in_name
 from data_tools.errors import InputError
-from data_tools.io.images import walk_visible
+from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
 from data_tools.io.text_files import read_text
 
-MAX_DEPTH = 3  # archives are often unpacked into a folder of their own name
 NOT_CAPTIONS = re.compile(
     r"readme|licen[cs]e|lemma|(expert|crowdflower)annotations"
     r"|^(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test|unlabeled)"
@@ -27,8 +26,19 @@ _SPLIT_WORD = "|".join(sorted(SPLIT_SPELLINGS, key=len, reverse=True))
 _PLAIN_NAME = re.compile(rf"(?i)(.*[._-])?({_SPLIT_WORD})(_?images)?(_list)?\.txt")
 _MENTION = re.compile(rf"(?i){_SPLIT_WORD}")
 _TEXT_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".jsonl")
-_OTHER_SUFFIXES = (".npy", ".pkl", ".pickle", ".mat", ".xlsx", ".parquet", ".yaml", ".yml", ".gz")
-_MAX_BYTES = 2**26
+_SUFFIXES = (
+    *_TEXT_SUFFIXES,
+    ".npy",
+    ".pkl",
+    ".pickle",
+    ".mat",
+    ".xlsx",
+    ".parquet",
+    ".yaml",
+    ".yml",
+    ".gz",
+)
+_MAX_BYTES = 2**24  # a list of all of COCO's images has a third of this
 _REMEDY = (
     "if they hold captions, give their folder with --data; otherwise name this data's images on "
     "the lines of train.txt, val.txt and test.txt"
@@ -69,40 +79,62 @@ def apply_other_lists(
     files = [file for file in near if file not in findings.read]
     if not files:
         return
+    own_splits, by_name = _splits_of_files(files), _by_any_name(entries)
+    # Beside train.json, val.json holds other images' captions, and may be large.
+    main = findings.read[0]
+    siblings = {f for f in files if f.suffix == main.suffix != ".txt" and split_in_name(main.name)}
+    members = {
+        f: _members(f, own_splits, by_name, source.encoding) for f in files if f not in siblings
+    }
+    usable = _usable(members, by_name, main)
+    if usable and source.literal:
+        findings.note_literal(f"the splits in {next(iter(usable)).name} are not used")
+    for file in usable if not source.literal else ():
+        _apply(file, usable[file], by_name, findings)
+
     listed = {split for entry in entries.values() for split in entry.splits}
-    by_name, own_splits = _by_any_name(entries), _splits_of_files(files)
-    members = {file: _members(file, own_splits, by_name, source.encoding) for file in files}
-    unlisted = {
-        file: found
-        for file in files
-        if (found := [(name, split) for name, split in members[file] if split not in listed])
+    findings.passed_over += [file for file in files if file not in findings.read]
+    for file in (file for file in files if file not in usable):
+        fault = f"{file.parent}: files that look like splits are passed over ({_REMEDY})"
+        if listed and file in own_splits and own_splits[file] not in listed:
+            findings.warn(fault, file.name)
+        elif (
+            file in own_splits
+            or "split" in file.name.lower()
+            or _members(file, {file: "test"}, by_name, source.encoding)  # it names our images
+        ):
+            findings.doubt_splits(fault, file.name)
+
+
+def _usable(
+    members: Mapping[Path, Members], by_name: Mapping[str, Entry], annotation_file: Path
+) -> dict[Path, Members]:
+    listed = {split for entry in by_name.values() for split in entry.splits}
+    new = {
+        file: [each for each in found if each[1] not in listed] for file, found in members.items()
     }
     # A list may contradict those in use, as an older one does. Then those decide.
-    usable = [
-        file
-        for file in _nearest(list(unlisted), findings.read[0])
-        if not any((entry := _find(name, by_name)) and entry.splits for name, _ in unlisted[file])
-    ]
-    if usable and source.literal:
-        findings.note_literal(f"the splits in {usable[0].name} are not used")
-    for file in files:
-        if file in usable and not source.literal:
-            _apply(file, unlisted[file], by_name, findings)
-            continue
-        findings.passed_over.append(file)
-        is_suspect = file in own_splits or members[file] or "split" in file.name.lower()
-        if is_suspect and file not in usable:
-            fault = f"{file.parent}: files that look like splits are passed over ({_REMEDY})"
-            if is_split_list(file.name) and file.parent == findings.read[-1].parent:
-                findings.warn(fault, file.name)
-            else:
-                findings.doubt_splits(fault, file.name)
+    usable = {
+        file: new[file]
+        for file in _nearest([file for file in new if new[file]], annotation_file)
+        if not any((entry := _find(name, by_name)) and entry.splits for name, _ in new[file])
+    }
+    # Alone, a list of training images is as likely to be a sample of them.
+    splits = listed.union(split for found in usable.values() for _, split in found)
+    return usable if splits - {"train"} else {}
 
 
 def _files_near(data: Path, depth: int = MAX_DEPTH) -> list[Path]:
+    """Less those that are named after an image beside them, such as test_01.txt."""
     listing = walk_visible(data, depth) if data.is_dir() else walk_visible(data.parent, 0)
-    suffixes = (*_TEXT_SUFFIXES, *_OTHER_SUFFIXES)
-    return [parent / n for parent, names in listing for n in names if n.lower().endswith(suffixes)]
+    files = []
+    for parent, names in listing:
+        if own := [name for name in names if name.lower().endswith(_SUFFIXES)]:
+            images = {n.rpartition(".")[0] for n in names if n.lower().endswith(IMAGE_SUFFIXES)}
+            stems = {name: name.rpartition(".")[0] for name in own}
+            is_paired = len(images.intersection(stems.values())) > 1
+            files += [parent / name for name in own if not (is_paired and stems[name] in images)]
+    return files
 
 
 def _nearest(lists: list[Path], annotation_file: Path) -> list[Path]:
@@ -117,7 +149,9 @@ def _may_be_a_list(file: Path, data: Path) -> bool:
         or re.search("split|partition", name)
         or (
             in_its_folder
-            and re.fullmatch(r"(image|img|file)?_?(ids|list|names|s)", file.stem.lower())
+            and re.fullmatch(
+                r"(image|img|file)s|(image|img|file)?_?(ids|list|names)", file.stem.lower()
+            )
         )
     )
 
@@ -154,10 +188,8 @@ def _members(
             members.append((max(known, key=len) if known else cells[0], split))
             has_prose |= any(" " in cell and cell not in known for cell in cells)
     # A model's captions of the test images are no list. A table for each split is one.
-    is_one_of_a_set = {"train", "test"} <= set(own_splits.values()) or {"train", "val"} <= set(
-        own_splits.values()
-    )
-    if has_prose and file in own_splits and not is_one_of_a_set:
+    splits = set(own_splits.values())
+    if has_prose and file in own_splits and not ("train" in splits and len(splits) > 1):
         return []
     return members if any(_find(name, by_name) for name, _ in members) else []
 
@@ -208,7 +240,8 @@ def _by_any_name(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 
 def _find(written: str, by_name: Mapping[str, Entry]) -> Entry | None:
     name = written.rpartition("/")[2]
-    return by_name.get(written) or by_name.get(name) or by_name.get(name.rpartition(".")[0])
+    found = by_name.get(written) or by_name.get(name)
+    return found or (by_name.get(name.rpartition(".")[0]) if is_image_name(name) else None)
 
 
 def _apply(path: Path, members: Members, by_name: Mapping[str, Entry], findings: Findings) -> None:

@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from data_tools.datasets.annotations import MAX_CAPTION_CHARACTERS, Annotations
 from data_tools.datasets.columns import Columns, choose_columns, names_both_columns
 from data_tools.datasets.findings import NoCaptionsError
-from data_tools.datasets.image_files import IMAGE_SUFFIX, is_image_name
+from data_tools.datasets.image_files import BARE_NAME, IMAGE_SUFFIX, is_image_name
 from data_tools.datasets.split_columns import find_split_column
 from data_tools.datasets.splits import as_split
 from data_tools.errors import InputError
@@ -25,7 +26,7 @@ _HEADER_WITHIN_LINES = 30
 _FLICKR30K_HEADER = "image_name| comment_number| comment"
 _NUMBER_THEN_CAPTION = re.compile(r"\d++\s++(.+)")
 _IMAGE_CELL = re.compile(f"{IMAGE_SUFFIX} *[{_SEPARATORS}\n]")
-_NAME = re.compile(r"[\w./\\#:-]+")
+_NAME = re.compile(BARE_NAME)
 
 
 @dataclass(frozen=True)
@@ -149,13 +150,16 @@ def _layout_without_header(
     flags = [flag for flag in (source.image_column, source.caption_column) if flag]
     if width < 2 or not set(flags) <= {str(number + 1) for number in range(width)}:
         return None
+    titles = list(takewhile(partial(_is_a_title, width), rows))
+    if not (rows := rows[len(titles) :]):
+        return None
     cells = [[row[n].strip() for row in rows if len(row) > n] for n in range(width)]
     image = (
         int(source.image_column) - 1 if source.image_column else _names_column(cells, annotations)
     )
     if image is None or len(rows[0]) <= image:
         return None
-    captions = [n for n in range(width) if n != image and any(map(could_be_caption, cells[n]))]
+    captions = [n for n in range(width) if n != image and _is_mostly_text(cells[n])]
     if source.caption_column:
         captions = [int(source.caption_column) - 1]
     if not captions or image in captions:
@@ -163,9 +167,8 @@ def _layout_without_header(
     # Without suffixes, only its looks tell the first row from a header with names of its own.
     name, others = cells[image][0], cells[image][1:]
     is_data = is_image_name(name) or name in others or re.search(r"\d", name)
-    if not (
-        flags or is_data or cells[captions[0]][0].count(" ") > 1 or annotations.images.has(name)
-    ):
+    is_prose = annotations.is_meant and cells[captions[0]][0].count(" ") > 1
+    if not (flags or is_data or is_prose or annotations.images.has(name)):
         return None
     if len(captions) > 1:
         raise InputError(
@@ -176,7 +179,18 @@ def _layout_without_header(
         )
     names = {image: "image", captions[0]: "caption"}
     header = [names.get(n, f"column {n + 1}") for n in range(width)]
-    return _Layout(separator, header, Columns(image, (captions[0],)), min(table))
+    lines = list(table)
+    for index in lines[: len(titles)]:
+        annotations.warn("text above the first caption is passed over", f"line {index + 1}")
+    return _Layout(separator, header, Columns(image, (captions[0],)), lines[len(titles)])
+
+
+def _is_a_title(width: int, cells: list[str]) -> bool:
+    return not _has_image(cells) and (len(cells) < width or not _NAME.fullmatch(cells[0].strip()))
+
+
+def _is_mostly_text(cells: list[str]) -> bool:
+    return 2 * sum(map(could_be_caption, cells)) >= max(1, sum(map(bool, cells)))
 
 
 def _names_column(cells: list[list[str]], annotations: Annotations) -> int | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_tools.datasets.findings import Findings, describe
-from data_tools.datasets.image_files import ImageFolder
+from data_tools.datasets.image_files import MAX_DEPTH, ImageFolder
 from data_tools.datasets.loading import CASES_SHOWN
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import seeded_splits
@@ -16,8 +16,6 @@ from data_tools.questions.daquar import find_daquar, read_daquar
 from data_tools.questions.records import Question, QuestionSet, QuestionSource
 from data_tools.questions.scenes import scene_questions
 from data_tools.questions.vqa import find_vqa, read_vqa
-
-_MAX_DEPTH = 3  # archives are often unpacked into a folder of their own name
 
 
 def load_questions(source: QuestionSource) -> QuestionSet:
@@ -67,7 +65,7 @@ def _read(data: Path, source: QuestionSource, findings: Findings) -> QuestionSet
         return read_daquar([data], data.parent, source, findings)
     files = [
         parent / name
-        for parent, names in walk_visible(data, _MAX_DEPTH)
+        for parent, names in walk_visible(data, MAX_DEPTH)
         for name in names
         if name.endswith((".txt", ".json"))
     ]

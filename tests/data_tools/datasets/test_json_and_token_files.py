@@ -51,7 +51,7 @@ def chats(turns):
     [
         {"info": {"description": "Some of our photos", "by": "Ann Lee"}, "data": RECORDS},
         {"version": 1, "dataset": {"labels": ["fox", "dog"], "items": RECORDS}},
-        {"annotations": RECORDS},
+        {"annotations": RECORDS, "labels": {"0": "fox", "1": "dog"}},
         {"images": RECORDS},
         {"foxes": RECORDS[:1], "dogs": RECORDS[1:]},
         {"train": RECORDS},

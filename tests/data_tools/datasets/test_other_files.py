@@ -36,7 +36,8 @@ def contents(folder, **flags):
     ],
 )
 def test_a_text_file_for_each_image(write, text, image):
-    files = {"notes.txt": "1 buy milk\n2 call home", "config.json": {"size": 512}}
+    files = {"notes.txt": "1 buy milk\n2 call home", "labels.json": {"0": "fox"}}
+    files |= {"about.json": {"name": "Our own photos", "note": "From the zoo"}}
     for name, lines in {"a": "\ufeffA fox, red\r\n\r\nRed\r\n", "test": "A dog"}.items():
         files |= {text.format(name): lines, image.format(name): name}
     assert contents(write(files)) == [

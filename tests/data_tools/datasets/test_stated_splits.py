@@ -74,6 +74,7 @@ def test_literal_draws_the_splits_of_older_runs_and_says_so(write, read, way):
     [
         ({"test.txt": "x.jpg"}, "test.txt"),
         ({"latest.txt": "c.jpg"}, "latest.txt"),
+        ({"train_sample.txt": "a.jpg"}, "train_sample.txt"),
         ({"trainval.txt": "a.jpg"}, "trainval.txt"),
         ({"test_ids.npy": "\0"}, "test_ids.npy"),
         ({"splits.json": {"fold": 1}}, "splits.json"),
@@ -94,6 +95,11 @@ def test_what_looks_like_a_split_and_cannot_be_used_is_named(write, read, files,
     [problem] = dataset.problems
     assert problem.endswith(case)
     assert splits(dataset) == splits(read(TABLE, "elsewhere/plain.csv"))
+
+
+def test_a_list_that_cannot_be_used_is_named_beside_others(write):
+    [problem] = load(write({"captions.csv": TABLE, "val.txt": "b", "test.pkl": ""})).problems
+    assert problem.endswith("test.pkl")
 
 
 def test_splits_in_file_names_are_pointed_out(read):

@@ -147,6 +147,18 @@ def test_brackets_that_are_no_list_stay_text(read, text):
     assert captions(read(f"image,caption\na.jpg,{text}\n")) == {"a.jpg": (text,)}
 
 
+@pytest.mark.parametrize("cell", ["[‘A fox’ ‘Red’]", "['A fox' 'Re"])
+def test_a_list_that_cannot_be_read_is_pointed_out(read, cell):
+    [problem] = read(f"image,caption\na.jpg,{cell}\n").problems
+    assert "a list can't be read" in problem
+
+
+def test_a_title_and_odd_numbers_in_a_table_without_a_header(read):
+    dataset = read("Our photos\nकुत्ता\tNaN\tA red dog\nb\t1\tA fox\nb\t2\tRed\n")
+    assert captions(dataset) == {"b": ("A fox", "Red"), "कुत्ता": ("A red dog",)}
+    assert dataset.problems[0].endswith("passed over: line 1")
+
+
 def test_numbers_choose_among_columns_without_a_header(read):
     dataset = read("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", caption_column="3")
     assert captions(dataset) == {"a.jpg": ("Ein Fuchs",), "b.jpg": ("Ein Hund",)}
