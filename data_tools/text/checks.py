@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from data_tools.text.vocabulary import TextConfig, Vocabulary
 
@@ -41,6 +41,16 @@ def training_faults(captions: Sequence[Tokens], text: TextConfig) -> Iterator[tu
         yield "many words are too rare for the vocabulary (lower --min-count)", f"{share:.1%}"
     yield from length_faults(captions, text.max_length, "raise --max-length")
     yield from spacing_faults(captions)
+
+
+def tokenizer_faults(captions: Sequence[str], text: TextConfig) -> Iterator[tuple[str, str]]:
+    """An older model passes its tokenizer on to whatever text it is adapted to."""
+    sample = captions[:: len(captions) // 1000 + 1] if text.tokenizer_version == 1 else []
+    newer = replace(text, tokenizer_version=2)
+    changed = sum(text.tokenize(caption) != newer.tokenize(caption) for caption in sample)
+    if (share := changed / max(len(sample), 1)) > _WORRYING_SHARE:
+        remedy = "for a new run, add --tokenizer-version 2"
+        yield f"an older model's tokenizer breaks words of many captions ({remedy})", f"{share:.1%}"
 
 
 def length_faults(captions: Sequence[Tokens], limit: int, remedy: str) -> Iterator[tuple[str, str]]:
