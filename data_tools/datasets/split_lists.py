@@ -203,7 +203,9 @@ def _rows(text: str, split: Split | None) -> Iterator[tuple[list[str], Split | N
         yield from _json_rows(values if is_lines else values[0], split)
         return
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    separator = next((each for each in "\t,;|" if each in "".join(lines[:1])), None)
+    first = lines[:30]
+    usual = (each for each in "\t,;|" if 2 * sum(each in line for line in first) > len(first))
+    separator = next(usual, None)
     rows = csv.reader(lines, delimiter=separator) if separator else map(_name_and_label, lines)
     yield from (([tidy_path(cell) for cell in row if cell.strip()], split) for row in rows)
 
