@@ -35,7 +35,9 @@ WAYS = {
     "JSON lists": {"val.json": ["b.jpg"], "test.json": ["c.jpg"]},
     "JSON by split": {"splits.json": {"train": ["a", "d"], "dev": ["b"], "test": ["c"]}},
     "JSON by image": {"split.json": {"a": "train", "b": "val", "c": "test", "d": "train"}},
-    "a table": {"splits.csv": "Our splits\nimage,set\na.jpg,train\nb.jpg,val\nc.jpg,test\nd.jpg,train"},
+    "a table": {
+        "splits.csv": "Our splits\nimage,set\na.jpg,train\nb.jpg,val\nc.jpg,test\nd.jpg,train"
+    },
     "lists in folders": {"val/ids.txt": "b", "test/ids.txt": "c"},
     "a table for each split": {
         "train.csv": table("a.jpg", "d.jpg"),
