@@ -53,6 +53,13 @@ def captions_in(cell: object) -> Iterator[tuple[object, Remark]]:
         yield _only(item, caption_keys), "flagged" if is_flagged else None
 
 
+def images_in_conversation(turns: object) -> list[object]:
+    """Some trainers name the image in a message, beside its text."""
+    contents = (turn.get("content") for turn in _items(turns) if isinstance(turn, dict))
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return [part["image"] for part in parts if isinstance(part, dict) and part.get("image")]
+
+
 def _items(cell: object) -> list[object]:
     if isinstance(cell, str) and len(cell) <= _MAX_LIST_CHARACTERS:
         cell = _written_list(cell)

@@ -21,7 +21,7 @@ _CAPTION_NAMES = (
     r"conversations?|messages",
 )
 _SPLIT_NAMES = (r"split(name)?", r"subset|partition")
-_FLAG_NAMES = (r"(is)?(rejected|precanned)",)
+_FLAG_NAMES = (r"(is)?(rejected|precanned|spam|discarded)",)
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from data_tools.datasets.findings import Findings, NoCaptionsError, enumerate_ca
 from data_tools.datasets.formats import format_suffix, other_format
 from data_tools.datasets.image_files import IMAGE_SUFFIX, MAX_DEPTH
 from data_tools.datasets.records import Split
-from data_tools.datasets.sidecars import SIDECAR_SUFFIXES, pair_with_images
+from data_tools.datasets.sidecars import pair_with_images
 from data_tools.datasets.split_lists import NOT_CAPTIONS, is_split_list
 from data_tools.datasets.splits import split_in_name
 from data_tools.datasets.workbooks import WORKBOOK_SUFFIXES
 from data_tools.errors import InputError
 from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
 
-_TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
+_TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jsonlines", ".csv", ".tsv", ".txt", ".token")
 _PACKED_SUFFIXES = (".parquet", *WORKBOOK_SUFFIXES, *(f"{each}.gz" for each in _TEXT_SUFFIXES))
 _KARPATHY = re.compile(r"dataset(_coco|_flickr8k|_flickr30k)\.json")
 _COCO = re.compile(r"captions_(?:train|val)(\d{4})\.json")
@@ -46,6 +46,7 @@ class Candidates:
     """Files that could be the annotations, the likeliest first. A folder stands for sidecars."""
     files: list[Path]
     """All that are of a kind that is read, less the sidecars."""
+    sidecars: set[Path]
 
 
 def find_annotation_files(
@@ -58,13 +59,12 @@ def find_annotation_files(
         for name in names
         if name.lower().endswith((*_TEXT_SUFFIXES, *_PACKED_SUFFIXES))
     ]
-    named_after_images = pair_with_images(listing, listing, (*SIDECAR_SUFFIXES, ".json"))
-    if images and not named_after_images:
-        elsewhere = dict(walk_visible(images, MAX_DEPTH))
-        named_after_images = pair_with_images(listing, elsewhere, SIDECAR_SUFFIXES)
-    # By chance, captions.txt may lie beside a captions.png.
-    files = [f for f in files if f not in named_after_images or _could_be_all_captions(f)]
-    has_sidecars = any(file.suffix.lower() in SIDECAR_SUFFIXES for file in named_after_images)
+    sidecars = pair_with_images(listing, listing)
+    if images and len(sidecars) < 2:
+        sidecars |= pair_with_images(listing, dict(walk_visible(images, MAX_DEPTH)))
+    # By chance, data.json may lie beside a data.png.
+    counts = Counter(file.suffix.lower() for file in sidecars)
+    files = [file for file in files if file not in sidecars or counts[file.suffix.lower()] == 1]
 
     left = [file for file in files if not NOT_CAPTIONS.search(file.name.lower())]
     lists = [file for file in left if is_split_list(file.name)]
@@ -73,16 +73,16 @@ def find_annotation_files(
     groups = [
         _of_a_public_data_set(folder, texts, [*listing, *left], findings),
         *([f for f in texts if re.search(name, f.name.lower())] for name in _LIKELY_NAMES),
-        [folder] if has_sidecars and len(named_after_images) > 1 else [],
+        [folder] if max(counts.values(), default=0) > 1 else [],
         texts,
         [file for file in packed if re.search(_LIKELY_NAMES[1], file.name.lower())],
         packed,
         lists,
-        [folder] if has_sidecars else [],
+        [folder] if sidecars else [],
     ]
     if not any(groups):
         raise _no_annotations(folder, listing)
-    return Candidates([group for group in groups if group], files)
+    return Candidates([group for group in groups if group], files, set(sidecars))
 
 
 def read_likeliest(
@@ -121,9 +121,10 @@ def note_passed_over(
     folder: Path, candidates: Candidates, names: Collection[str], findings: Findings
 ) -> None:
     """List what was not read, with a warning if it seems to say something of the images."""
-    unread = [file for file in candidates.files if file not in findings.read]
-    if [folder] in candidates.groups and folder not in findings.read:
-        unread.append(folder)
+    read = {*findings.read, *(candidates.sidecars if folder in findings.read else ())}
+    unread = [file for file in candidates.files if file not in read]
+    if folder not in read and not candidates.sidecars <= read:
+        unread = [*(file for file in unread if file not in candidates.sidecars), folder]
     findings.passed_over += [file for file in unread if file not in findings.passed_over]
     named = {case for cases in findings.warnings.values() for case in cases}
     stems = {name.rpartition(".")[0] or name for name in names} if unread else set()
@@ -136,9 +137,9 @@ def note_passed_over(
             or any(_is_copy_below(file, other) for other in findings.read)
         )
         if not (is_expected or named & {name, file.name}) and _speaks_of_images(file, stems):
-            read = enumerate_cases([_within(folder, each) for each in findings.read], most=3)
-            remedy = f"move {read} away" if file == folder else "name it with --data"
-            fault = f"{folder}: SimNet reads {read} and passes over this (to read it, {remedy})"
+            used = enumerate_cases([_within(folder, each) for each in findings.read], most=3)
+            remedy = f"move {used} away" if file == folder else "name it with --data"
+            fault = f"{folder}: SimNet reads {used} and passes over this (to read it, {remedy})"
             findings.warn(fault, name)
 
 
@@ -155,10 +156,6 @@ def _speaks_of_images(file: Path, stems: set[str]) -> bool:
         names_a_file = re.search(rf'{IMAGE_SUFFIX}\b|"image_id"', head) is not None
         return names_a_file or not stems.isdisjoint(firsts)
     return True
-
-
-def _could_be_all_captions(file: Path) -> bool:
-    return bool(re.fullmatch(r"captions?|annotations?|metadata|descriptions", file.stem.lower()))
 
 
 def _of_a_public_data_set(

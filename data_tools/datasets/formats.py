@@ -52,6 +52,7 @@ _OTHER_FORMATS = {
     (".doc", ".docx", ".odt", ".rtf", ".pdf"): ("a document", _AS_TABLE),
     IMAGE_SUFFIXES: ("an image", "Give the file that holds the captions."),
 }
+_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _STARTS_LIKE_JSON = re.compile(r'\s*+\[?\s*+\{\s*+"')
 _OBJECT_ON_EACH_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 
@@ -94,9 +95,9 @@ def _read_text(text: str, suffix: str, annotations: Annotations) -> None:
     if text.startswith("version https://git-lfs"):
         raise InputError(f"{path} only points to a file in Git LFS. Fetch it with `git lfs pull`.")
     is_one_list = re.match(r"\s*\[", text) is not None
-    if (suffix in (".jsonl", ".ndjson") and not is_one_list) or _OBJECT_ON_EACH_LINE.match(text):
+    if (suffix in _JSON_LINES and not is_one_list) or _OBJECT_ON_EACH_LINE.match(text):
         read_records(list(json_lines(text, path)), annotations)
-    elif suffix in (".json", ".jsonl", ".ndjson") or _STARTS_LIKE_JSON.match(text):
+    elif suffix in (".json", *_JSON_LINES) or _STARTS_LIKE_JSON.match(text):
         read_document(parse_json(text, path), annotations)
     elif is_token_file(text):
         read_token_file(text, annotations)

@@ -127,6 +127,7 @@ def _records_from_columns(document: dict[str, Any], annotations: Annotations) ->
     }
     is_table = names_both_columns(list(columns), annotations.source) or (
         len(columns) == len(document)
+        and not any(map(_first_object, document.values()))
         and not any(map(is_image_name, columns))
         and not all(map(split_called, columns))
         and any(_holds_image_names(column.values()) for column in columns.values())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
+from data_tools.datasets.cells import images_in_conversation
 from data_tools.datasets.columns import Columns, choose_columns, image_keys, names_both_columns
 from data_tools.datasets.records import Split
 from data_tools.datasets.split_columns import find_split_key
@@ -23,6 +24,9 @@ def read_records(
     """Read pairs of a place and a record. `split` holds for those that name none."""
     source = annotations.source
     objects = [record for _, record in records if isinstance(record, dict)]
+    if objects and "messages" in objects[0] and not image_keys(objects[0], source.image_column):
+        for chat in objects:
+            chat["image"] = images_in_conversation(chat.get("messages"))
     if objects and not any(names_both_columns(keys, source) for keys in set(map(tuple, objects))):
         place = next(place for place, record in records if record is objects[0])
         choose_columns(list(objects[0]), source, f"{annotations.path}, {place}")

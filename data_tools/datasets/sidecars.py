@@ -8,21 +8,21 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
 from data_tools.datasets.cells import StoredImage
+from data_tools.datasets.columns import caption_keys
 from data_tools.datasets.findings import NoCaptionsError
 from data_tools.datasets.image_files import name_key
 from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
-from data_tools.io.text_files import read_text
+from data_tools.io.text_files import read_json, read_text
 
-SIDECAR_SUFFIXES = (".txt", ".caption")
+_SUFFIXES = (".caption", ".txt", ".json")
+"""Where there are several, the later ones hold tags and other facts."""
 
 Listing = Mapping[Path, list[str]]
 
 
-def pair_with_images(
-    listing: Listing, images: Listing, suffixes: tuple[str, ...]
-) -> dict[Path, list[Path]]:
+def pair_with_images(listing: Listing, images: Listing) -> dict[Path, list[Path]]:
     """The files that are named after an image, as fox.txt and fox.jpg.txt are after fox.jpg."""
-    texts = list(_files(listing, suffixes))
+    texts = list(_files(listing, _SUFFIXES))
     stems = {name_key(text.stem) for text in texts}
     by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for folder, names in images.items() if stems else ():
@@ -35,17 +35,24 @@ def pair_with_images(
 
 
 def read_sidecars(annotations: Annotations) -> None:
-    folder, encoding, root = annotations.path, annotations.source.encoding, annotations.images.root
+    folder, root = annotations.path, annotations.images.root
     listing = dict(walk_visible(folder))
     images = listing if root == folder else dict(walk_visible(root))
-    pairs = pair_with_images(listing, images, SIDECAR_SUFFIXES)
-    # Beside .caption files, .txt files hold tags.
-    if any(text.suffix == ".caption" for text in pairs):
-        for text in [text for text in pairs if text.suffix != ".caption"]:
-            annotations.warn(".caption files are read, and these are passed over", text.name)
-            del pairs[text]
-    if not any(re.search(r"[^\W\d_]{2}", read_text(text, encoding)) for text in islice(pairs, 30)):
-        raise NoCaptionsError(f"{folder}: the text files beside its images hold no words.")
+    found_pairs = pair_with_images(listing, images)
+    for suffix in _SUFFIXES:
+        pairs = {
+            text: found for text, found in found_pairs.items() if text.suffix.lower() == suffix
+        }
+        first = (cell for text in islice(pairs, 30) for _, cell in _cells(text, annotations))
+        if any(re.search(r"[^\W\d_]{2}", str(cell)) for cell in first):
+            break
+    else:
+        raise NoCaptionsError(
+            f"{folder}: the files beside its images hold no words, or no key such as 'caption'. "
+            "Name their key with --caption-column, or give an annotation file with --data."
+        )
+    for text in (text for text in found_pairs if text not in pairs):
+        annotations.warn(f"{suffix} files are read, and these are passed over", text.name)
 
     entries = {}
     for image in _files(images, IMAGE_SUFFIXES):
@@ -56,13 +63,22 @@ def read_sidecars(annotations: Annotations) -> None:
         if len(found) > 1:
             fault = "a text file fits several images (name it as in fox.jpg.txt, beside its image)"
             annotations.refuse(fault, place)
-        for number, line in enumerate(read_text(text, encoding).split("\n"), start=1):
-            if line.strip():
-                annotations.add_captions(f"{place}, line {number}", entries[found[0]], line)
+        for where, cell in _cells(text, annotations):
+            annotations.add_captions(place + where, entries[found[0]], cell)
     beside = {text.parent for text in pairs}
-    for text in _files(listing, tuple({text.suffix for text in pairs})):
+    for text in _files(listing, (suffix,)):
         if text not in pairs and text.parent in beside and text.parent != folder:
             annotations.warn("text files without an image are left out", text.name)
+
+
+def _cells(file: Path, annotations: Annotations) -> list[tuple[str, object]]:
+    source = annotations.source
+    if file.suffix.lower() != ".json":
+        lines = enumerate(read_text(file, source.encoding).split("\n"), start=1)
+        return [(f", line {number}", line) for number, line in lines if line.strip()]
+    record = read_json(file, source.encoding)
+    keys = caption_keys(record, source.caption_column) if isinstance(record, dict) else []
+    return [("", record[key]) for key in keys]
 
 
 def _files(listing: Listing, suffixes: tuple[str, ...]) -> Iterable[Path]:

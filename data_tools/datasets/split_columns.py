@@ -35,7 +35,10 @@ def find_split_column(
             annotations.findings.note_literal(f"the splits in the column {name!r} are not used")
             return None
     for index, name in enumerate(header):
-        if suggests_a_split(name) and len(set(map(str, values_of(index)))) > 1:
+        first = next(iter(values_of(index)), None)
+        if (suggests_a_split(name) and len(set(map(str, values_of(index)))) > 1) or (
+            as_split(first) and len(set(map(as_split, values_of(index))) - {None}) > 1
+        ):
             fault = "a column looks like a split, but isn't used (write train, val or test in it)"
             annotations.findings.doubt_splits(f"{annotations.path}: {fault}", repr(name[:40]))
     return None

@@ -28,9 +28,9 @@ def splits_of_folders(
     if splits := _from_folders(folders, data, findings):
         return splits
     on_disk = (folder for folder, _ in walk_visible(images.root, depth) if folder != images.root)
-    held_out = [folder for folder in on_disk if split_in_name(folder.name) in ("val", "test")]
+    named = [folder for folder in on_disk if split_in_name(folder.name)]
     # First these alone are searched, since the whole may be a user's home.
-    there = set().union(*(image_names_in(folder, depth) for folder in held_out))
+    there = set().union(*(image_names_in(folder, depth) for folder in named))
     if there and any(name_key(name).rpartition("/")[2] in there for name in folders):
         found = {name: images.find(written, name) for name, written in written_paths.items()}
         places = {name: files[0].parent.as_posix() for name, files in found.items() if files}

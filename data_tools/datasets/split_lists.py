@@ -40,8 +40,8 @@ _SUFFIXES = (
 )
 _MAX_BYTES = 2**24  # a list of all of COCO's images has a third of this
 _REMEDY = (
-    "if they hold captions, give their folder with --data; otherwise name this data's images on "
-    "the lines of train.txt, val.txt and test.txt"
+    "if they hold captions, keep them in one format and give their folder with --data; otherwise "
+    "name this data's images on the lines of train.txt, val.txt and test.txt"
 )
 
 Members = list[tuple[str, Split]]
@@ -146,7 +146,7 @@ def _may_be_a_list(file: Path, data: Path) -> bool:
     in_its_folder = data.is_dir() and file.parent != data and split_called(file.parent.name)
     return not NOT_CAPTIONS.search(name) and bool(
         _MENTION.search(file.stem)
-        or re.search("split|partition", name)
+        or re.search("split|partition|eval|hold_?out|held_?out", name)
         or (
             in_its_folder
             and re.fullmatch(

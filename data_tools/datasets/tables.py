@@ -168,6 +168,7 @@ def _layout_without_header(
     name, others = cells[image][0], cells[image][1:]
     is_data = is_image_name(name) or name in others or re.search(r"\d", name)
     is_prose = annotations.is_meant and cells[captions[0]][0].count(" ") > 1
+    is_prose = is_prose and not any(map(annotations.images.has, others[:1]))
     if not (flags or is_data or is_prose or annotations.images.has(name)):
         return None
     if len(captions) > 1:

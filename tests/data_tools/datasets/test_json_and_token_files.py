@@ -70,6 +70,15 @@ def chats(turns):
         [{"image": {"path": name}, "sentences": {"raw": text}} for name, text in TEXTS.items()],
         [{"image": f"{name}#0", "text": f"['{text}']"} for name, text in TEXTS.items()],
         [*(each | {"rejected": False} for each in RECORDS), RECORDS[0] | {"rejected": True}],
+        [
+            {
+                "messages": [
+                    {"role": "user", "content": [{"type": "image", "image": name}]},
+                    {"role": "assistant", "content": text},
+                ]
+            }
+            for name, text in TEXTS.items()
+        ],
         chats(lambda text: [{"user": "Describe it.", "assistant": text}]),
         chats(
             lambda text: [

@@ -46,6 +46,25 @@ def test_a_text_file_for_each_image(write, text, image):
     ]
 
 
+def test_a_json_file_for_each_image(write):
+    files = {
+        "a.jpg": "a",
+        "a.json": {"caption": "A fox"},
+        "b.jpg": "b",
+        "b.json": {"text": ["A dog"]},
+    }
+    assert contents(write(files)) == [("a.jpg", "a", "A fox"), ("b.jpg", "b", "A dog")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.json", {"a.jpg": ["A fox"]}), ("a.txt", "a.jpg,A fox")]
+)
+def test_an_annotation_file_may_share_its_name_with_an_image(write, name, content):
+    folder = write({name: content, "a.jpg": "a"})
+    assert contents(folder) == [("a.jpg", "a", "A fox")]
+    assert load_dataset(DataSource(folder)).problems == ()
+
+
 def test_text_files_may_lie_apart_from_the_images(write):
     folder = write({"text/a.txt": "A fox", "text/b.txt": "A dog", "p/a.png": "a", "p/b.png": "b"})
     expected = [("a.png", "a", "A fox"), ("b.png", "b", "A dog")]
@@ -71,8 +90,8 @@ def test_a_table_wins_over_text_files_with_a_warning(write):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.txt": "0 0.5 0.5 0.1 0.2", "a.jpg": ""}, "hold no words"),
-        ({"a.txt": "A fox", "a.jpg": "", "a.png": ""}, "fits several images.*a.txt"),
+        ({"a.txt": "0 0.5 0.1", "a.jpg": "", "b.txt": "1 0.5 0.2", "b.jpg": ""}, "hold no words"),
+        ({"x.txt": "A fox", "x.jpg": "", "x.png": ""}, "fits several images.*x.txt"),
         ({"a.xml": "", "b.xml": "", "a.jpg": ""}, "2 x .xml, 1 x .jpg.*XML.*CSV"),
         ({"images.tar.gz": ""}, "an archive. Unpack it"),
         ({"c.json": {"model": {"size": 1}, "step": 2}}, "keys 'model', 'step'"),

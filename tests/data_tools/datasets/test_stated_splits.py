@@ -77,6 +77,16 @@ def test_literal_draws_the_splits_of_older_runs_and_says_so(write, read, way):
         ({"test.txt": "x.jpg"}, "test.txt"),
         ({"latest.txt": "c.jpg"}, "latest.txt"),
         ({"train_sample.txt": "a.jpg"}, "train_sample.txt"),
+        (dict.fromkeys(in_folders("train", "eval", "eval"), ""), "train"),
+        ({"holdout.txt": "c.jpg"}, "holdout.txt"),
+        (
+            {
+                "captions.csv": table(
+                    "a.jpg,train", "b.jpg,test", "c.jpg,x", "d.jpg,x", header="image,part,caption"
+                )
+            },
+            "'part'",
+        ),
         ({"trainval.txt": "a.jpg"}, "trainval.txt"),
         ({"test_ids.npy": "\0"}, "test_ids.npy"),
         ({"splits.json": {"fold": 1}}, "splits.json"),
