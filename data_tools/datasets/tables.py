@@ -50,7 +50,7 @@ def could_be_caption(cell: object) -> bool:
     """Lists of images have numbers, splits and other images beside their names."""
     if not isinstance(cell, str) or as_split(cell) or (is_image_name(cell) and " " not in cell):
         return False
-    return re.search(r"[^\W\d_]", cell) is not None
+    return re.search(r"(?![eE][-+]?\d)[^\W\d_]", cell) is not None  # a letter, but not that of 1e3
 
 
 def read_rows(rows: Iterable[Sequence[object]], annotations: Annotations) -> None:

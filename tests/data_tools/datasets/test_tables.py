@@ -30,7 +30,7 @@ def captions(dataset):
         'image,caption\n"a.jpg,""A fox, asleep"""\nb.jpg,text\n',
         "a.jpg\tA fox, asleep\nb.jpg\ttext\n",
         'a.jpg,"A fox, asleep"\nb.jpg,text\n',
-        "a.jpg|0|A fox, asleep\nb.jpg|0|text\n",
+        "a.jpg|1e3|A fox, asleep\nb.jpg|2.5E-1|text\n",
         "A fox, asleep\ta.jpg\ntext\tb.jpg\n",
         "1;a.jpg;A fox, asleep\n2;b.jpg;text\n",
         "a.jpg A fox, asleep\nb.jpg text\n",
