@@ -39,8 +39,9 @@ _OTHER_FORMATS = {
     ),
     (".arrow",): (
         "an Arrow file",
-        "Convert it in Python: import datasets; "
-        "datasets.Dataset.from_file({path!r}).to_parquet('captions.parquet')",
+        "Convert it in Python: import pyarrow.parquet; "
+        "table = pyarrow.ipc.open_stream({path!r}).read_all(); "
+        "pyarrow.parquet.write_table(table, 'captions.parquet')",
     ),
     (".h5", ".hdf5", ".npz", ".npy", ".pt", ".pth", ".mat"): (
         "a file of arrays",

@@ -104,9 +104,20 @@ def test_a_refusal_names_what_was_found(write, files, message):
         load_dataset(DataSource(write(files)))
 
 
-def test_the_recipe_for_a_pickle_works(tmp_path):
-    (tmp_path / "c.pkl").write_bytes(pickle.dumps({"a": ["A fox"]}))
-    with pytest.raises(InputError, match="a pickle") as refusal:
+def as_arrow(columns):
+    table, stream = pa.table(columns), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write(table)
+    return stream.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "as_bytes"),
+    [("c.pkl", "a pickle", pickle.dumps), ("c.arrow", "Arrow", as_arrow)],
+)
+def test_the_recipe_in_a_refusal_works(tmp_path, name, kind, as_bytes):
+    (tmp_path / name).write_bytes(as_bytes({"image": ["a"], "caption": ["A fox"]}))
+    with pytest.raises(InputError, match=kind) as refusal:
         load_dataset(DataSource(tmp_path))
     recipe = str(refusal.value).partition("in Python: ")[2]
     subprocess.run([sys.executable, "-c", recipe], cwd=tmp_path, check=True)
