@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from data_tools.datasets.image_ids import images_with_ids
 from data_tools.errors import InputError
-from data_tools.io.images import find_images
 from data_tools.io.progress import say, warn
 from data_tools.io.storage import atomic_write
 from data_tools.io.text_files import csv_line
@@ -31,7 +31,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"--attention {flags.attention} must name a page, such as attention.html.")
     if flags.overwrite and flags.format != "txt":
         raise InputError("--overwrite is for --format txt. Leave it out.")
-    images = find_images(flags.paths)
+    ids = images_with_ids(flags.paths, flags.images)
+    images = list(ids)
     if flags.format == "txt" and not (images := _without_captions(images, flags.overwrite)):
         return
     models = flags.model or (SHIPPED,)
@@ -70,6 +71,9 @@ def main(arguments: Sequence[str]) -> None:
                 }
                 for c in outcome
             ]
+            if flags.format == "coco":
+                yield {"image_id": ids[image], "caption": outcome[0].text}
+                continue
             yield {
                 "image": str(image),
                 **rows[0],
@@ -133,15 +137,11 @@ def _print_json(records: Iterable[Record]) -> None:
     show_lines("[]" if lead == "[" else "\n]")
 
 
-def _print_coco(records: Iterable[Record]) -> None:
-    _print_json({"image_id": Path(r["image"]).name, "caption": r["caption"]} for r in records)
-
-
 _PRINTERS = {
     "text": _print_text,
     "csv": _print_csv,
     "json": _print_json,
-    "coco": _print_coco,
+    "coco": _print_json,
     "txt": _write_files,
 }
 

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import numpy as np
@@ -24,7 +24,9 @@ from jaxtyping import Float, Int
 from numpy.lib import format as npy
 
 from data_tools.datasets.findings import enumerate_cases
+from data_tools.datasets.image_files import coco_number
 from data_tools.errors import InputError
+from data_tools.features.conversion import how_to_convert
 from data_tools.features.regions import ImageFeatures, RegionStore, StoredRow
 from data_tools.io.images import IMAGE_SUFFIXES
 from data_tools.io.storage import atomic_write, cache_dir, check_version, fingerprint
@@ -242,6 +244,8 @@ class FeatureFile:
 
     def _member(self, archive: zipfile.ZipFile, key: str) -> IO[bytes]:
         if f"{key}.npy" not in archive.namelist():
+            if conversion := how_to_convert(self.path):
+                raise InputError(f"{self.path} {conversion}")
             held = [name.removesuffix(".npy") for name in archive.namelist()]
             raise InputError(
                 f"{self.path} has no array `{key}`, but {enumerate_cases(held, most=3) or 'none'}. "
@@ -259,6 +263,8 @@ class FeatureFile:
         except Exception as error:  # zipfile, zlib and NumPy raise a dozen types on damaged bytes.
             if isinstance(error, OSError) and error.filename:
                 message = f"can't be read ({error.strerror}). Check the path."
+            elif conversion := how_to_convert(self.path):
+                message = conversion
             else:
                 message = f"is damaged, or is no .npz file ({error}). Copy or extract it again."
             raise InputError(f"{self.path} {message}") from error
@@ -286,13 +292,18 @@ def match_names(wanted: Sequence[str], stored: Sequence[str]) -> Int[np.ndarray,
         return rows
 
     by_ending: dict[str, list[int]] = {}
+    by_short_name: dict[
+        str, list[int]
+    ] = {}  # annotations too may lack the suffix, or give a number
     for row, name in enumerate(stored):
+        for short in {PurePosixPath(_plain(name)).stem, str(coco_number(name) or "")}:
+            by_short_name.setdefault(short, []).append(row)
         for ending in _endings(name):
             by_ending.setdefault(ending, []).append(row)
     for place in np.flatnonzero(rows < 0).tolist():
         name = _plain(wanted[place])
         stem = name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
-        fits = by_ending.get(name) or by_ending.get(stem, [])
+        fits = by_ending.get(name) or by_ending.get(stem) or by_short_name.get(name, [])
         if len(fits) == 1:
             rows[place] = fits[0]
     claims = Counter(rows.tolist())

@@ -291,7 +291,9 @@ class CaptionConfig(CommandConfig):
     COMMAND = "caption"
 
     paths: Positional[tuple[Path, ...]] = ()
-    """Image files, and folders of them."""
+    """Image files, folders of them, and COCO files such as image_info_test2014.json."""
+    images: Path | None = None
+    """The folder with the images that a COCO file lists, if they are not beside it."""
     model: Annotated[tuple[Path, ...], UseAppendAction] = ()
     """The model's folder. Repeat the flag for an ensemble. None: the shipped model."""
     encoder_weights: Path | None = None

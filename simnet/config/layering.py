@@ -12,6 +12,8 @@ Command = TypeVar("Command", bound=CommandConfig)
 
 # The scenes have 320 training images and 30 words, which call for smaller batches and layers.
 _ON_SCENES = {"hidden_size": 128, "batch_size": 32}
+# Such a run must get the captions, splits and tokens that it began with.
+_IN_VERSION_1: Settings = {"literal": True, "tokenizer_version": 1}
 
 
 def given_settings(kind: type[CommandConfig], typed: Mapping[str, Any]) -> Settings:
@@ -36,7 +38,8 @@ def layer(
     version: int | None = None,
 ) -> Command:
     """`inherit` gives what --init passes on. `version` is that of a run that is already there."""
-    config, settings = kind(), dict(given)
+    former = _IN_VERSION_1 if version == 1 else {}
+    config, settings = kind(), former | given
     if isinstance(config, RunConfig) and config.TAKES_PRESET:
         preset = read_preset(name := given.get("preset", config.preset), kind, version)
         if given.get("features") or not _has_data(given):
@@ -45,7 +48,7 @@ def layer(
         if not _has_data(inherited | given):
             # The default preset's sizes are only defaults, where another's were asked for.
             preset = preset | _ON_SCENES if name == config.preset else _ON_SCENES | preset
-        settings = preset | inherited | given
+        settings = preset | inherited | former | given
         settings |= {"init": inherited["init"]} if inherited else {}  # where it was found
     return replace(with_settings(config, settings), given=given)
 

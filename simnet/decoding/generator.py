@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import progress_bar
-from data_tools.text.tokenizer import detokenize, tokenize
 from data_tools.text.vocabulary import TextConfig, Vocabulary
 from simnet.config.decoding import Decoding, SearchConfig
 from simnet.decoding.beam import beam_search
@@ -164,14 +163,14 @@ class CaptionGenerator:
     def text(self, numbers: Sequence[int], prefix: str = "") -> str:
         """The prefix stands as it was typed, in place of those of its words that the model read."""
         words = self._vocabulary.decode(numbers)[len(self._known_words(prefix)) :]
-        return detokenize([*[prefix.strip()] * bool(prefix.strip()), *words], self._text.tokens)
+        return self._text.detokenize([*[prefix.strip()] * bool(prefix.strip()), *words])
 
     def _bridged(self, features: MemberFeatures) -> list[ImageFeatures]:
         members = zip(map(ImageFeatures.of, features), self._bridges, strict=True)
         return [each._replace(vectors=bridge(each.vectors)) for each, bridge in members]
 
     def _known_words(self, prefix: str) -> list[int]:
-        words = [word for word in tokenize(prefix, self._text.tokens) if word in self._vocabulary]
+        words = [word for word in self._text.tokenize(prefix) if word in self._vocabulary]
         if len(words) >= (limit := self._text.max_length):
             raise InputError(
                 f"--prefix has {len(words):,} tokens, and the model's captions stop at {limit}. "

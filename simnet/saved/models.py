@@ -13,7 +13,7 @@ from data_tools.errors import InputError, check_range
 from data_tools.io.storage import check_version, fingerprint, write_json
 from data_tools.io.tensor_files import Tensors, check_shapes, read_tensors, write_tensors
 from data_tools.io.text_files import read_json
-from data_tools.text.vocabulary import SPECIAL_WORDS
+from data_tools.text.vocabulary import SPECIAL_WORDS, TokenConfig
 from simnet.config.files import FIRST_SHIPPED, SHIPPED
 from simnet.config.settings import checked
 
@@ -102,6 +102,8 @@ def read_record(folder: Path, document: Mapping[str, Any], key: str, kind: type[
     try:
         if not isinstance(values := document.get(key), dict):
             raise ValueError("it is missing")
+        if issubclass(kind, TokenConfig):
+            values = {"tokenizer_version": 1} | values  # from before there was another
         return kind(**checked(kind, values))
     except (TypeError, ValueError) as error:
         raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "{key}": {error}') from error

@@ -14,7 +14,6 @@ from data_tools.errors import InputError
 from data_tools.features.files import Features
 from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint
-from data_tools.text.tokenizer import tokenize
 from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig
 from simnet.config.files import FIRST_SHIPPED, PRESET_NAMES, SHIPPED, read_preset
 from simnet.config.layering import Command, given_settings, layer
@@ -40,7 +39,8 @@ def configure(kind: type[Command], typed: Mapping[str, Any], version: int | None
 
 def recorded_data(folder: Path, given: Mapping[str, Any]) -> Settings:
     """A run's settings for data and features, less those that the `given` ones outdate."""
-    recorded = recorded_settings(folder)
+    if recorded := recorded_settings(folder):
+        recorded = {"literal": read_run(folder)["format_version"] == 1} | recorded
     try:
         found = {name: recorded[name] for name in _DATA_SETTINGS if recorded.get(name) is not None}
         found = checked(FinetuneConfig, found)
@@ -66,12 +66,12 @@ def training_images(saved: SavedDecoder) -> Keys | None:
     if saved.training_images is not None:
         return saved.training_images
     with suppress(InputError):
-        settings, unit = recorded_data(saved.folder, {}), saved.description.text.tokens
+        settings, text = recorded_data(saved.folder, {}), saved.description.text
         recorded = read_run(saved.folder)["inputs"].get("data")
         source = with_settings(DataSource(), settings)
         dataset = load_dataset(source, need_images="features" not in settings)
         examples = dataset.split("train") + dataset.split("val")
-        tokens = [[tokenize(text, unit) for text in example.captions] for example in examples]
+        tokens = [list(map(text.tokenize, example.captions)) for example in examples]
         if data_fingerprint(examples, tokens) == recorded:
             return keys_to_record(dataset.split("train"))
     warn(

@@ -45,6 +45,7 @@ _INCIDENTAL = frozenset(
     }
     | {"data", "images", "encoding", "image_column", "caption_column", "skip_damaged"}
     | {"features", "encoder_weights", "init", "word_vectors", "text"}
+    | {"literal", "tokenizer_version"}
 )
 
 

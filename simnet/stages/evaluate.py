@@ -139,7 +139,8 @@ def _score_results(config: EvaluateConfig) -> Evaluation:
         raise InputError(f"{flag(name)} is for a --model, not for --results. Leave it out.")
     captions = read_results(config.results)
     if references:
-        examples = _read_examples(config.source, references, config.scoring.image_text)
+        needs = config.scoring.image_text, "split" in config.given
+        examples = _read_examples(config.source, references, *needs)
     else:
         examples = uncaptioned(Path(str(pictures)).expanduser())
     captions = match_results(config.results, captions, examples)
@@ -224,8 +225,11 @@ def _check_text(
     return dangling
 
 
-def _read_examples(source: DataSource, path: Path, need_images: bool = False) -> Sequence[Example]:
-    return open_dataset(replace(source, data=path), need_images=need_images).examples
+def _read_examples(
+    source: DataSource, path: Path, need_images: bool = False, need_splits: bool = False
+) -> Sequence[Example]:
+    source = replace(source, data=path)
+    return open_dataset(source, need_images=need_images, need_splits=need_splits).examples
 
 
 def _perplexity(
@@ -236,7 +240,7 @@ def _perplexity(
 ) -> float:
     """For each token of the whole references, END included. Unknown words are as in training."""
     text = member.description.text
-    tokens = [[tokenize(caption, text.tokens) for caption in e.captions] for e in examples]
+    tokens = [[text.tokenize(caption) for caption in e.captions] for e in examples]
     remedy = "train the model with a higher --max-length"
     for fault, share in length_faults(
         [c for image in tokens for c in image], text.max_length, remedy

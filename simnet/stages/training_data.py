@@ -17,8 +17,7 @@ from data_tools.features.regions import ImageFeatures, RegionStore
 from data_tools.io.progress import say, warn
 from data_tools.io.storage import fingerprint
 from data_tools.io.tensor_files import Tensors
-from data_tools.text.checks import training_faults
-from data_tools.text.tokenizer import tokenize
+from data_tools.text.checks import tokenizer_faults, training_faults
 from data_tools.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from simnet.config.commands import PretrainConfig, RunConfig
 from simnet.config.model import ModelConfig
@@ -107,7 +106,7 @@ def load_training_data(
 
     # Interned, since a large data set repeats each word thousands of times.
     tokens = [
-        [list(map(sys.intern, tokenize(text, config.text.tokens))) for text in example.captions]
+        [list(map(sys.intern, config.text.tokenize(text))) for text in example.captions]
         for example in examples
     ]
     captions = [caption for image in tokens[:training] for caption in image]
@@ -123,7 +122,11 @@ def load_training_data(
         f"{len(examples) - training:,} validation images, "
         f"{len(vocabulary) - len(SPECIAL_WORDS):,} {config.text.tokens}s"
     )
-    for fault, share in training_faults(captions, config.text):
+    written = [text for example in examples[:training] for text in example.captions]
+    for fault, share in (
+        *training_faults(captions, config.text),
+        *tokenizer_faults(written, config.text),
+    ):
         warn(f"{fault}: {share}")
     encoder = EncoderRecord(features.encoder, features.weights, features.values.shape[1])
     inputs, held_out = Bridge(bridge)(values) if bridge else values, len(groups) - taught

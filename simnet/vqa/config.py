@@ -9,8 +9,7 @@ from tyro.conf import Positional
 from data_tools.datasets import Split
 from data_tools.errors import InputError, check_range
 from data_tools.questions import QuestionSource
-from data_tools.text.tokenizer import TokenUnit, tokenize
-from data_tools.text.vocabulary import MAX_LENGTH
+from data_tools.text.vocabulary import MAX_LENGTH, TokenConfig
 from simnet.config.commands import FeatureConfig
 from simnet.config.model import MAX_LAYERS, MAX_WIDTH, DropoutConfig
 from simnet.config.settings import CommandConfig
@@ -45,11 +44,9 @@ class AttentionConfig:
 
 
 @dataclass(frozen=True)
-class QuestionTextConfig:
+class QuestionTextConfig(TokenConfig):
     """How questions become tokens, and answers classes."""
 
-    tokens: TokenUnit = "word"
-    """Words, or characters for languages that are written without spaces."""
     max_length: int = 32
     """Questions are cut at this many tokens."""
     min_count: int = 2
@@ -58,12 +55,13 @@ class QuestionTextConfig:
     """The model chooses among this many of the commonest training answers."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_range("--max-length", self.max_length, 1, MAX_LENGTH)
         check_range("--min-count", self.min_count, 1)
         check_range("--max-answers", self.max_answers, 1)
 
-    def tokenize(self, question: str) -> list[str]:
-        return tokenize(question, self.tokens)[: self.max_length]
+    def tokenize(self, text: str) -> list[str]:
+        return super().tokenize(text)[: self.max_length]
 
 
 VQA_OUT = Path("checkpoints/vqa")

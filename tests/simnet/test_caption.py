@@ -6,10 +6,12 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 
 import simnet as package
 from data_tools.datasets import DataSource, load_dataset
@@ -184,3 +186,26 @@ def test_txt_files_are_written_beside_the_images_and_replace_nothing_unasked(
     assert (photos / "b.txt").read_text(encoding="utf-8").startswith("Zoë's a ")
     shutil.copy("b.png", "b.jpg")
     assert "would share the file b.txt" in refusal(*command)
+
+
+@pytest.mark.slow
+def test_cocos_own_tools_accept_the_results(model, scenes, simnet, tmp_path):
+    (photos := tmp_path / "test2014").mkdir()
+    images = [{"id": n, "file_name": f"COCO_test2014_{n:012}.jpg"} for n in (14, 1)]
+    for image, scene in zip(images, scenes, strict=False):
+        shutil.copy(scene.path, photos / image["file_name"])
+    info = tmp_path / "image_info_test2014.json"
+    info.write_text(json.dumps({"info": {}, "images": images}))
+    ways = [photos], [info], [info, "--images", photos]
+    outcomes = [simnet("caption", "--model", model, "--format", "coco", *way) for way in ways]
+    for status, output, messages in outcomes:
+        assert status == 0, messages
+        assert sorted(COCO(info).loadRes(json.loads(output)).imgToAnns) == [1, 14]
+
+
+@pytest.mark.slow
+def test_training_reads_the_images_inside_a_parquet_file(model, simnet_json, tmp_path):
+    data = Path(__file__).parents[1] / "inputs/layouts/parquet"
+    flags = "--from-scratch", "--encoder", "resnet50", "--hidden-size", 8, "--epochs", 1
+    result = simnet_json("finetune", "--data", data, *flags, "--out", tmp_path)
+    assert [sample["image"] for sample in result["samples"]] == ["fox.jpg"]

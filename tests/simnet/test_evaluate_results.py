@@ -230,3 +230,9 @@ def test_ids_that_only_count_the_entries_are_refused(refusal):
 def test_results_without_spaces_are_pointed_to_character_tokens(command):
     files = sample("unsegmented/results.json", "results/unsegmented/references.json")
     assert "--tokens character" in command(*files, "--metrics", "CIDEr")[2]
+
+
+def test_references_get_no_warning_about_splits(command):
+    folder = "number-for-coco-name"
+    files = sample(f"{folder}/results.json", f"results/{folder}/coco_karpathy_test.json")
+    assert command(*files, "--metrics", "CIDEr")[::2] == (0, "")

@@ -1,6 +1,7 @@
 """Every stored format: its committed sample opens whole, and a damaged or newer one is named."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -127,6 +128,37 @@ def test_a_stopped_run_of_version_1_goes_on(simnet, tmp_path):
     )
     resumed, unbroken = (json.loads(line)["loss"] for line in ends)
     assert resumed == pytest.approx(unbroken, rel=1e-4)
+
+
+MARKED = "--data", SAMPLES / "toy/marked.csv", *DATA[2:], "--precision", "float32"
+
+
+def test_a_stopped_run_of_version_1_keeps_its_marks_splits_and_tokens(
+    simnet, simnet_json, tmp_path
+):
+    """The figures are those of the release that began the run, had it not been stopped."""
+    out = shutil.copytree(SAMPLES / "stopped-marked-run-1", tmp_path / "run")
+    status, output, messages = simnet(
+        "finetune", "--from-scratch", *MARKED, *RECIPE, "--json", "--out", out
+    )
+    assert (status, "Going on from step" in messages, "--no-literal" in messages) == (0, True, True)
+    assert json.loads(output)["samples"][0]["caption"] == "c c c est a a green dog à 3 $"
+    scores = simnet_json("evaluate", "--model", out, *MARKED)
+    assert (scores["images"], scores["seen_in_training"]) == (5, 0)
+    assert (scores["CIDEr"], scores["perplexity"]) == pytest.approx((2.0608, 1.5505), rel=1e-3)
+
+
+def test_a_model_of_version_1_passes_its_tokenizer_on():
+    init = {"init": SAMPLES / "stopped-marked-run-1"}
+    assert configure(FinetuneConfig, init).text.tokenize("c'est 3 €") == ["c", "est", "3", "$"]
+    newer = configure(FinetuneConfig, init | {"tokenizer_version": 2})
+    assert newer.text.tokenize("c'est 3 €") == ["c'est", "3", "€"]
+
+
+def test_a_new_run_on_that_data_learns_its_captions_as_they_are_meant(simnet_json, tmp_path):
+    result = simnet_json("finetune", "--from-scratch", *MARKED, *RECIPE, "--out", tmp_path)
+    assert all(re.fullmatch(r"c'est a \w+ \w+ à 3 €", s["caption"]) for s in result["samples"])
+    assert SavedDecoder.read(tmp_path, CAPTIONER).description.text.tokenizer_version == 2
 
 
 def test_a_run_records_what_it_was_made_from(finetuned):

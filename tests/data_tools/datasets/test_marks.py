@@ -1,6 +1,7 @@
 import pytest
 
 from data_tools.datasets.marks import find_marks
+from data_tools.text.groups import read_groups
 
 CAPTIONS = ["A fox naps.", "Two kids play at the end", "None", "The start of a race", "A cat"]
 
@@ -73,3 +74,9 @@ def test_literal_keeps_marks_and_rejected_captions_and_says_so(read):
     assert captions(dataset) == ["<s> A fox </s>", "<s> Spam </s>"]
     [problem] = dataset.problems
     assert problem.endswith("rejected are kept, start and end marks are kept")
+
+
+def test_captions_without_photographs_lose_their_marks_too(write):
+    folder = write({"text.txt": "<start> A fox <end>\n<start> <end>\n<start> A dog <end>"})
+    groups = read_groups(folder / "text.txt")
+    assert [group.captions for group in groups] == [("A fox",), ("A dog",)]
