@@ -29,6 +29,7 @@ MAX_SIDE = 65_535
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "PPM")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_MAX_ASPECT = 20
 _SENSOR_BITS = (8, 10, 12, 14)
 _DEEP_COLOUR = re.compile("RGB[AX]?;16[BLN]")
 _PAST_THE_LIMIT = f"is past the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side."
@@ -52,17 +53,15 @@ class Framing:
     """Scale the picture to this, and cut the square from its centre. None: squash all of it."""
     resample: Image.Resampling = Image.Resampling.BICUBIC
 
-    def box(self, width: int, height: int, size: int) -> tuple[float, float, float, float]:
-        """The part of a picture that is used: left, top, right and bottom."""
+    def square(self, image: Image.Image, size: int) -> Image.Image:
         if self.shorter_side is None:
-            return 0, 0, width, height
-        edges = []
-        for side in (width, height):
-            scaled = self.shorter_side * side // min(width, height)
-            start = (scaled - size) // 2
-            edges.append((start * side / scaled, (start + size) * side / scaled))
-        (left, right), (top, bottom) = edges
-        return left, top, right, bottom
+            return image.resize((size, size), self.resample)
+        # Scaling all of it first rounds as the encoders' makers did. A long strip would fill the
+        # memory that way, so it loses its ends beforehand.
+        shorter = min(image.size)
+        image = _centre(image, *(min(side, _MAX_ASPECT * shorter) for side in image.size))
+        width, height = (self.shorter_side * side // shorter for side in image.size)
+        return _centre(image.resize((width, height), self.resample), size, size)
 
 
 SQUASH = Framing()
@@ -235,8 +234,12 @@ def _square(
         image = _from_array(np.asarray(image), name)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    box = framing.box(*image.size, size)
-    return np.array(image.convert("RGB").resize((size, size), framing.resample, box))
+    return np.array(framing.square(image.convert("RGB"), size))
+
+
+def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from simnet.encoders.catalog import EncoderSpec, ViTConfig
@@ -20,6 +21,7 @@ from simnet.encoders.layers import (
     Dense,
     Maps,
     Network,
+    PackedDense,
     Pooled,
     Regions,
     affine,
@@ -158,7 +160,8 @@ class SelfAttention(nnx.Module):
 
     def __call__(self, tokens: Tokens, wanted: slice) -> Tokens:
         projected = self.q_proj(tokens[:, wanted]), self.k_proj(tokens), self.v_proj(tokens)
-        return self.out_proj(_attend(self.heads, *projected))
+        dtype = self.q_proj.kernel.dtype if isinstance(self.q_proj, PackedDense) else None
+        return self.out_proj(_attend(self.heads, *projected, dtype))
 
 
 class ProbeAttention(nnx.Module):
@@ -200,9 +203,25 @@ def _scaled(tokens: Tokens, scale: nnx.Param | None) -> Tokens:
     return tokens if scale is None else tokens * along_channels(scale[...], tokens)
 
 
-def _attend(heads: int, queries: Tokens, keys: Tokens, values: Tokens) -> Tokens:
-    by_head = (part.reshape(*part.shape[:2], heads, -1) for part in (queries, keys, values))
-    return jax.nn.dot_product_attention(*by_head).reshape(queries.shape)
+def _attend(
+    heads: int, queries: Tokens, keys: Tokens, values: Tokens, dtype: DTypeLike | None = None
+) -> Tokens:
+    """On a CPU, the products are in `dtype`."""
+    by_head = [part.reshape(*part.shape[:2], heads, -1) for part in (queries, keys, values)]
+    if jax.default_backend() != "cpu":
+        return jax.nn.dot_product_attention(*by_head).reshape(queries.shape)
+    dtype, multiply = dtype or queries.dtype, partial(jnp.matmul, preferred_element_type="f4")
+
+    def of_one_image(parts: list[Array]) -> Array:
+        query, key, value = (part.swapaxes(0, 1) for part in parts)
+        query *= query.shape[-1] ** -0.5
+        logits = multiply(query.astype(dtype), key.swapaxes(1, 2).astype(dtype))
+        weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+        mixed = multiply(weights.astype(dtype), value.astype(dtype))
+        return (mixed / weights.sum(axis=-1, keepdims=True)).swapaxes(0, 1)
+
+    # One image's logits stay in the cache, which makes this over twice as quick as JAX's own.
+    return jax.lax.map(of_one_image, by_head).reshape(queries.shape).astype(queries.dtype)
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
