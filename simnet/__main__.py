@@ -18,6 +18,7 @@ COMMANDS = {
     "similar": "Find the photographs that mean most nearly the same as one",
     "ablate": "Compare layouts and other settings over several seeds",
     "report": "Write an HTML page about some runs",
+    "app": "Serve a page on which to drop photographs",
     "vqa": "Answer questions about images",
 }
 

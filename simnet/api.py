@@ -37,6 +37,7 @@ class ExtractResult(TypedDict):
     width: int
     encoder: str
     weights: str
+    approximate: bool
     regions: list[int] | None
 
 

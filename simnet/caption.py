@@ -42,6 +42,7 @@ def main(arguments: Sequence[str]) -> None:
         *models,
         encoder_weights=flags.encoder_weights or recorded_weights(models[0]),
         precision=flags.runtime.precision,
+        fast=flags.fast,
     )
     failed, maps = 0, []
     if flags.attention:

@@ -37,10 +37,11 @@ class Captioner:
         members: Sequence[SavedDecoder],
         encoder_weights: Path | None,
         precision: runtime.Precision,
+        fast: bool = False,
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
         self._generator = generator_for(members, precision, confidence=True)
-        self._is_warm = False
+        self._fast, self._is_warm = fast, False
 
     @classmethod
     def load(
@@ -49,11 +50,15 @@ class Captioner:
         *more_folders: Path | str,
         encoder_weights: Path | str | None = None,
         precision: Literal["auto", "float32", "bfloat16"] = "auto",
+        fast: bool = False,
     ) -> "Captioner":
-        """Open what `finetune` wrote, or the shipped model. Several average their probabilities."""
+        """Open what `finetune` wrote, the shipped model, or `OWNER/NAME[@REVISION]` on the hub.
+
+        Several models average their probabilities. `fast` encodes pictures approximately.
+        """
         members = read_members([Path(each) for each in (folder, *more_folders)])
         weights = None if encoder_weights is None else Path(encoder_weights)
-        return cls(members, weights, runtime.start(runtime.RuntimeConfig(precision)))
+        return cls(members, weights, runtime.start(runtime.RuntimeConfig(precision)), fast)
 
     @overload
     def caption(self, images: Path | str | Image.Image, decoding: Decoding = ...) -> str: ...  # type: ignore[overload-overlap]
@@ -80,6 +85,13 @@ class Captioner:
 
         With `attention`, the best caption tells where the model looked for each word.
         """
+        for outcome in self.stream_with_features(images, decoding, attention=attention):
+            yield outcome if isinstance(outcome, InputError) else outcome[0]
+
+    def stream_with_features(
+        self, images: Sequence[Source], decoding: Decoding = _DEFAULT, *, attention: bool = False
+    ) -> Iterator[tuple[list[Caption], Float[np.ndarray, " width"]] | InputError]:
+        """As `stream`, but each image's captions come with its vector from the first encoder."""
         if attention:
             self.attended_encoder()
         done, size = 0, _BATCHES_AT_A_TIME * full_batch_size()
@@ -104,7 +116,8 @@ class Captioner:
                     )
                 ]
                 captions = iter(self._generator.generate(features, decoding, done, attention))
-            yield from (error or next(captions) for error in errors)
+            described = zip(captions, (first.vectors for first, *_ in readable), strict=True)
+            yield from (error or next(described) for error in errors)
             done, group = done + len(readable), list(islice(encoded, size))
 
     def caption_features(
@@ -120,6 +133,10 @@ class Captioner:
         """
         images = [member.checked_images(features, regions) for member in self._members]
         return self._generator.generate(images, decoding) if len(features) else []
+
+    def load_encoders(self) -> None:
+        """Do now what the first picture would otherwise wait for."""
+        self._views  # noqa: B018
 
     def attended_encoder(self) -> EncoderSpec:
         """The one whose regions `attention` is over."""
@@ -149,7 +166,8 @@ class Captioner:
         keys = [m.folder if m.part("encoder") else m.description.encoder for m in self._members]
         for key, member in zip(keys, self._members, strict=True):
             if key not in loaded:
-                loaded[key] = checkpoint_for(member, self._encoder_weights).load(self._precision)
+                checkpoint = checkpoint_for(member, self._encoder_weights)
+                loaded[key] = checkpoint.load(self._precision, self._fast)
         grids = [member.description.grid for member in self._members]
         finest = {key: max(n for k, n in zip(keys, grids, strict=True) if k == key) for key in keys}
         return [(loaded[key], grid or finest[key]) for key, grid in zip(keys, grids, strict=True)]

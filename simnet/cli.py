@@ -23,7 +23,7 @@ from simnet.config.commands import RunConfig
 from simnet.config.files import read_preset
 from simnet.config.layering import Command
 from simnet.config.settings import settings_of, with_settings
-from simnet.runtime import Stopped, stop_now
+from simnet.runtime import explain_failure, stop_now
 from simnet.saved.recorded import configure
 
 
@@ -87,20 +87,12 @@ def run_command(main: Callable[[Sequence[str]], None], arguments: Sequence[str] 
                 sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
         sys.exit(1)
-    except (InputError, OSError) as error:
-        with suppress(OSError):  # the disk under standard error may be full too
-            say(f"error: {error}")
-        sys.exit(2)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+    except (Exception, KeyboardInterrupt) as error:
+        if not (failure := explain_failure(error)):
             raise
-        say(
-            "error: out of memory. Lower --beam-size, or in training --batch-size or --hidden-size."
-        )
-        sys.exit(2)
-    except KeyboardInterrupt as stop:
-        say("Stopped. The same command goes on from the last save.")
-        sys.exit(128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT))
+        with suppress(OSError):  # the disk under standard error may be full too
+            say(failure[1])
+        sys.exit(failure[0])
     finally:
         signal.signal(signal.SIGTERM, earlier_handler)
     sys.exit(0)

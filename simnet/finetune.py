@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from data_tools.quadruples.files import PSI_METRICS
 from simnet.cli import parse, percent, print_json, print_table, run_command, show
 from simnet.config.commands import FinetuneConfig
-from simnet.runtime import is_first_process
+from simnet.hosts import is_first_process
 from simnet.stages import run_stage
 
 

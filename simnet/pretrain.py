@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from simnet.cli import parse, percent, print_json, print_table, run_command, show
 from simnet.config.commands import PretrainConfig
-from simnet.runtime import is_first_process
+from simnet.hosts import is_first_process
 from simnet.stages import run_stage
 
 _COLUMNS = {"network": "Network", "cos": "cos alone", "mean": "Mean alone"}

@@ -1,4 +1,4 @@
-"""Devices, hosts and signals. JAX is imported on first use, so that `--help` stays quick."""
+"""Devices and signals. JAX is imported on first use, so that `--help` stays quick."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from data_tools.errors import InputError, check_range
+from data_tools.errors import InputError
+from data_tools.io.progress import say
 from data_tools.io.storage import cache_dir
 
 if TYPE_CHECKING:
@@ -30,24 +31,6 @@ class RuntimeConfig:
     """The type of matrix products. auto: bfloat16 on accelerators that have it."""
 
 
-@dataclass(frozen=True)
-class HostsConfig:
-    """Training on several hosts. Under SLURM's srun, these are found without flags."""
-
-    coordinator: str | None = None
-    """HOST:PORT at which process 0 listens, and the others can reach it."""
-    processes: int = 1
-    """How many processes take part."""
-    process_id: int = 0
-    """This process's number, from 0."""
-
-    def __post_init__(self) -> None:
-        check_range("--processes", self.processes, 1)
-        check_range("--process-id", self.process_id, 0, self.processes - 1)
-        if (self.processes > 1) != (self.coordinator is not None):
-            raise InputError("--coordinator and --processes of 2 or more go together.")
-
-
 def start(config: RuntimeConfig) -> Precision:
     """Turn the compilation cache on, and settle the precision."""
     import jax
@@ -56,12 +39,17 @@ def start(config: RuntimeConfig) -> Precision:
         jax.config.update("jax_compilation_cache_dir", str(folder := cache_dir() / "compiled"))
         _drop_damaged_entries(folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if config.precision != "auto":
-        return config.precision
-    device = jax.local_devices()[0]
-    # NVIDIA's cards multiply in bfloat16 from Ampere (8.0) on.
-    is_ampere = getattr(device, "compute_capability", "").split(".")[0] in map(str, range(8, 99))
-    return "bfloat16" if device.platform == "tpu" or is_ampere else "float32"
+    # Or the first job on a card takes three quarters of its memory. It is read as a device opens.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if (precision := config.precision) == "auto":
+        device = jax.local_devices()[0]
+        # NVIDIA's cards multiply in bfloat16 from Ampere (8.0) on.
+        generation = getattr(device, "compute_capability", "").split(".")[0]
+        has_it = device.platform == "tpu" or generation in map(str, range(8, 99))
+        precision = "bfloat16" if has_it else "float32"
+    elif precision == "float32":  # by default it means TF32 on those cards, and bfloat16 on a TPU
+        jax.config.update("jax_default_matmul_precision", "highest")
+    return precision
 
 
 def _drop_damaged_entries(folder: Path) -> None:
@@ -83,26 +71,12 @@ def _drop_damaged_entries(folder: Path) -> None:
 
 
 @cache
-def join_hosts(config: HostsConfig) -> None:
-    """Meet the run's other processes, if it has any. This comes before any other use of JAX."""
+def say_devices() -> None:
     import jax
 
-    if config.coordinator:
-        jax.distributed.initialize(
-            config.coordinator,
-            config.processes,
-            config.process_id,
-            coordinator_bind_address=config.coordinator,  # the default is every interface
-        )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        jax.distributed.initialize(cluster_detection_method="slurm")
-
-
-def is_first_process() -> bool:
-    """Of a run's processes, the one that writes and prints."""
-    import jax
-
-    return jax.process_index() == 0
+    devices, hosts = jax.devices(), jax.process_count()
+    kind = "CPU" if devices[0].platform == "cpu" else devices[0].device_kind
+    say(f"Devices: {len(devices)} x {kind}" + f", in {hosts} processes" * (hosts > 1))
 
 
 def local_mesh() -> "Mesh":
@@ -140,6 +114,19 @@ class Stopped(KeyboardInterrupt):
 
 def stop_now(number: int, frame: object = None) -> NoReturn:
     raise Stopped(number)
+
+
+def explain_failure(error: BaseException) -> tuple[int, str] | None:
+    """The exit status and the message, for all but a fault in the code."""
+    if isinstance(error, InputError | OSError):
+        return 2, f"error: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        number = error.signal if isinstance(error, Stopped) else signal.SIGINT
+        return 128 + number, "Stopped. The same command goes on from the last save."
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        remedy = "Lower --beam-size, or in training --batch-size or --hidden-size."
+        return 2, f"error: out of memory. {remedy}"
+    return None
 
 
 @contextmanager

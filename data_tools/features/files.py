@@ -14,12 +14,13 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 import numpy as np
+from filelock import FileLock
 from jaxtyping import Float, Int
 from numpy.lib import format as npy
 
@@ -53,6 +54,7 @@ class Features:
     digests: Sequence[str] | None = None
     """Of the images' files, if they were read. Feature files don't store them."""
     regions: RegionStore | Float[np.ndarray, "images regions region_width"] | None = None
+    approximate: bool = False
 
     @property
     def images(self) -> ImageFeatures:
@@ -61,12 +63,15 @@ class Features:
     def after(self, count: int) -> "Features":
         values, regions = self.images.take(slice(count, None))
         digests = self.digests and self.digests[count:]
-        return Features(self.names[count:], values, self.encoder, self.weights, digests, regions)
+        return replace(
+            self, names=self.names[count:], values=values, digests=digests, regions=regions
+        )
 
 
 def write_features(path: Path, features: Features) -> None:
     """Write an archive that `numpy.load` opens. Equal features give equal bytes."""
     about = {"version": FORMAT_VERSION, "encoder": features.encoder, "weights": features.weights}
+    about |= {"approximate": True} if features.approximate else {}
     arrays = {
         "names": np.array(features.names, dtype=str),
         "features": features.values,
@@ -91,7 +96,7 @@ class FeatureFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as archive:
-            self.encoder, self.weights = self._read_origin(archive)
+            self.encoder, self.weights, self.approximate = self._read_origin(archive)
             self.names = self._read_names(archive)
             shape = self._row_shape(archive, "features")
             self.width, self.has_vectors = shape[-1], len(shape) == 1
@@ -99,10 +104,13 @@ class FeatureFile:
                 shape = self._row_shape(archive, "regions")
         self.region_shape = shape if len(shape) == 2 else None
 
-    def read(self, names: Sequence[str] | None = None, regions: bool = False) -> Features:
+    def read(
+        self, names: Sequence[str] | None = None, regions: bool = False, mapped: bool = False
+    ) -> Features:
         """The rows of `names` in that order, or all rows. Each must be there and be finite.
 
         With `regions`, any that the file has are checked too, and stay on disk.
+        `mapped` vectors lie in the cache, so that a host's processes share one copy in memory.
         """
         names = self.names if names is None else tuple(names)
         rows = match_names(names, self.names)
@@ -115,7 +123,8 @@ class FeatureFile:
         store = means = None
         if self.region_shape and (regions or not self.has_vectors):
             store, means = self._index_regions(rows, keep=regions)
-        values = self._read_rows(rows) if means is None or self.has_vectors else means
+        read_rows = self._map_rows if mapped else self._read_rows
+        values = read_rows(rows) if means is None or self.has_vectors else means
         # The extremes show NaN and infinity without a mask as large as the features.
         parts = [values] if means is None else [values, means]
         finite = np.isfinite([f(part, axis=1) for part in parts for f in (np.min, np.max)]).all(0)
@@ -124,7 +133,7 @@ class FeatureFile:
                 f"{self.path}: the features of {enumerate_cases(faulty, most=3)} hold NaN or "
                 "infinity. Extract them again."
             )
-        return Features(names, values, self.encoder, self.weights, regions=store)
+        return Features(names, values, self.encoder, self.weights, None, store, self.approximate)
 
     def _row_shape(self, archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
         with self._member(archive, key) as member:
@@ -189,6 +198,18 @@ class FeatureFile:
                 shutil.copyfileobj(member, file)
         return copy, 0
 
+    def _map_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
+        with self._open() as archive:
+            info = archive.getinfo("features.npy")
+        name = fingerprint(self.names, info.CRC, info.file_size, rows)
+        copy = cache_dir() / "unpacked" / f"{name}.npy"
+        with FileLock(copy.with_suffix(".lock")):
+            with suppress(OSError, ValueError, EOFError):  # it is missing, or cut short
+                return np.asarray(np.load(copy, mmap_mode="r"))
+            with atomic_write(copy) as file:
+                npy.write_array(file, self._read_rows(rows))
+        return np.asarray(np.load(copy, mmap_mode="r"))
+
     def _read_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
         with self._open() as archive, self._member(archive, "features") as member:
             _, by_columns, dtype = self._read_header(member, "features")
@@ -206,14 +227,14 @@ class FeatureFile:
                 raise ValueError("`features` is longer than its shape")
         return values
 
-    def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None]:
+    def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None, bool]:
         if "simnet.npy" not in archive.namelist():
-            return None, None
+            return None, None, False
         about = json.loads(self._read_texts(archive, "simnet")[0])
         check_version(self.path, about.get("version"), FORMAT_VERSION)
         if not all(isinstance(about[key], str | None) for key in ("encoder", "weights")):
             raise ValueError("its encoder or weights are no text")
-        return about["encoder"], about["weights"]
+        return about["encoder"], about["weights"], bool(about.get("approximate"))
 
     def _read_names(self, archive: zipfile.ZipFile) -> tuple[str, ...]:
         names = self._read_texts(archive, "names")
@@ -292,9 +313,8 @@ def match_names(wanted: Sequence[str], stored: Sequence[str]) -> Int[np.ndarray,
         return rows
 
     by_ending: dict[str, list[int]] = {}
-    by_short_name: dict[
-        str, list[int]
-    ] = {}  # annotations too may lack the suffix, or give a number
+    # Annotations too may lack the suffix, or give a number.
+    by_short_name: dict[str, list[int]] = {}
     for row, name in enumerate(stored):
         for short in {PurePosixPath(_plain(name)).stem, str(coco_number(name) or "")}:
             by_short_name.setdefault(short, []).append(row)

@@ -7,14 +7,16 @@ from typing import Annotated, Literal
 
 from tyro.conf import Suppress, UseAppendAction
 
-from data_tools.errors import check_range
+from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
+from data_tools.quadruples.files import PSI_METRICS
 from simnet.config.commands import FinetuneConfig, PretrainObjective, TargetConfig
 from simnet.config.model import HeadConfig, ModelConfig
 from simnet.config.settings import Settings, hints_of
-from simnet.runtime import HostsConfig
+from simnet.hosts import HostsConfig
 
 MAX_RUNS = 10_000
+HEADERS = dict(zip(PSI_METRICS, ("B-1", "B-2", "B-3", "B-4", "M", "R", "C"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Grid:
     """The row that the others are compared with, as in "ST pretrained". None: the first."""
     split: Literal["val", "test"] | None = None
     """The images that are scored. None: test, or val if there is no test split."""
+    columns: tuple[str, ...] = ("B-4", "M", "R", "C")
+    """The LaTeX table's metrics, by these short names or by their full ones."""
     times: bool = True
     """Record training times. They mean little on a busy machine."""
     job: int = 0
@@ -48,6 +52,19 @@ class Grid:
         check_range("--seeds", self.seeds, 1, MAX_RUNS)
         check_range("--jobs", self.jobs, 1)
         check_range("--job", self.job, 0, self.jobs - 1)
+        if not self.metrics or not set(self.metrics) <= HEADERS.keys():
+            raise InputError(f"--columns takes some of {' '.join(HEADERS.values())}.")
+
+    @property
+    def metrics(self) -> list[str]:
+        """The full names of the `columns`."""
+
+        def plain(name: str) -> str:
+            return "".join(filter(str.isalnum, name)).lower()
+
+        known = {plain(each): name for name, short in HEADERS.items() for each in (name, short)}
+        typed = (word for words in self.columns for word in words.split(",") if word)
+        return list(dict.fromkeys(known.get(plain(word), word) for word in typed))
 
 
 @dataclass(frozen=True)

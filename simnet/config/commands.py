@@ -17,7 +17,8 @@ from simnet.config.files import SHIPPED, encoder_name
 from simnet.config.model import MAX_GRID, DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
-from simnet.runtime import HostsConfig, RuntimeConfig
+from simnet.hosts import HostsConfig
+from simnet.runtime import RuntimeConfig
 
 PretrainObjective = Literal["paper", "embedding"]
 
@@ -68,9 +69,11 @@ class RunConfig(CommandConfig):
     """The run's folder. A run that was stopped there goes on."""
     preset: str = "paper"
     """A named config that other flags override: paper, simnet, similarity, best, transformer,
-    show-and-tell or merge-tutorial."""
+    everyday, show-and-tell or merge-tutorial."""
     json: bool = False
     """Print the result as one JSON document."""
+    limit: int | None = None
+    """Train on this many of the training images, which --split-seed chooses."""
     source: DataSource = field(default_factory=DataSource)
     unpaired: UnpairedConfig = field(default_factory=UnpairedConfig)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
@@ -83,6 +86,9 @@ class RunConfig(CommandConfig):
     hosts: HostsConfig = field(default_factory=HostsConfig)
 
     TAKES_PRESET: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_range("--limit", self.limit, 1)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,7 @@ class PretrainConfig(RunConfig):
     head: HeadConfig = field(default_factory=HeadConfig)
 
     def __post_init__(self) -> None:
+        RunConfig.__post_init__(self)
         check_range("--epochs", self.training.epochs, 1)
 
 
@@ -142,7 +149,8 @@ class FinetuneConfig(RunConfig):
     COMMAND = "finetune"
 
     init: Path | None = None
-    """A folder that pretrain or finetune wrote, or `shipped`. None: checkpoints/pretrain."""
+    """A folder that pretrain or finetune wrote, `shipped`, or OWNER/NAME[@REVISION] on the hub.
+    None: checkpoints/pretrain."""
     from_scratch: bool = False
     """Start from random weights."""
     extend_vocabulary: bool = False
@@ -172,6 +180,7 @@ class FinetuneConfig(RunConfig):
     search: SearchConfig = field(default_factory=SearchConfig)
 
     def __post_init__(self) -> None:
+        RunConfig.__post_init__(self)
         check_range("--topic-dropout", self.topic_dropout, 0, 0.95)
         check_range("--encoder-rate", self.encoder_rate, 0, 1)
         check_range("--label-smoothing", self.label_smoothing, 0, 0.95)
@@ -219,7 +228,7 @@ class EvaluateConfig(CommandConfig):
     COMMAND = "evaluate"
 
     model: Annotated[tuple[Path, ...], UseAppendAction] = ()
-    """A folder that finetune wrote. Repeat the flag for an ensemble."""
+    """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
     split: Split = "test"
     """The images that --model captions."""
     save_results: Path | None = None
@@ -272,6 +281,8 @@ class ExtractConfig(CommandConfig):
     """Write each image's regions too, for AT and TF layers."""
     grid: int = 7
     """The regions on a side. This flag implies --regions."""
+    fast: bool = False
+    """Encode about twice as fast, and only approximately. The file records that."""
     out: Path = Path("features.npz")
     """The file to write. One that is there is replaced."""
     skip_damaged: bool = False
@@ -295,7 +306,8 @@ class CaptionConfig(CommandConfig):
     images: Path | None = None
     """The folder with the images that a COCO file lists, if they are not beside it."""
     model: Annotated[tuple[Path, ...], UseAppendAction] = ()
-    """The model's folder. Repeat the flag for an ensemble. None: the shipped model."""
+    """The model's folder, or OWNER/NAME[@REVISION] on the hub. Repeat the flag for an ensemble.
+    None: the shipped model."""
     encoder_weights: Path | None = None
     """The encoder's weights, if the model was trained with a local file that has moved."""
     format: Literal["text", "json", "csv", "coco", "txt"] = "text"
@@ -304,6 +316,8 @@ class CaptionConfig(CommandConfig):
     """With --format txt: replace the files that are there. Otherwise their images are skipped."""
     json: bool = False
     """The same as --format json."""
+    fast: bool = False
+    """Encode the photographs about twice as fast, and only approximately."""
     attention: Path | None = None
     """Also write an HTML page that shows where the model looked for each word."""
     decoding: Decoding = field(default_factory=Decoding)
@@ -317,7 +331,7 @@ class ReportConfig(CommandConfig):
     COMMAND = "report"
 
     runs: Positional[tuple[Path, ...]] = ()
-    """Folders that pretrain or finetune wrote."""
+    """Folders that pretrain, finetune or ablate wrote, `shipped`, or models on the hub."""
     out: Path = Path("report.html")
     """The page, which needs no other file."""
     split: Split = "val"
@@ -350,3 +364,21 @@ class SimilarConfig(CommandConfig):
 
     def __post_init__(self) -> None:
         check_range("--top", self.top, 1)
+
+
+@dataclass(frozen=True)
+class AppConfig(CommandConfig):
+    """Serve a page on this computer, on which to drop photographs and see their captions."""
+
+    COMMAND = "app"
+
+    model: Path = SHIPPED
+    """A folder that finetune wrote, or OWNER/NAME[@REVISION] on the hub."""
+    port: int = 7860
+    """The page is at http://127.0.0.1:PORT."""
+    encoder_weights: Path | None = None
+    """The encoder's weights, if the model was trained with a local file that has moved."""
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--port", self.port, 1, 65_535)

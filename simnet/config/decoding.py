@@ -44,6 +44,11 @@ class SearchConfig(GuidanceConfig, BeamConfig):
         check_range("--length-penalty", self.length_penalty, -10, 10)
         check_range("--word-bonus", self.word_bonus, -100, 100)
 
+    def is_slow(self, has_memory: bool) -> bool:
+        """If so, training compares its epochs by the default search."""
+        is_guided = has_memory and bool(self.guidance or self.consensus)
+        return is_guided or self.beam_size > BeamConfig.beam_size
+
 
 @dataclass(frozen=True)
 class Decoding:

@@ -1,6 +1,7 @@
 """Config files and presets, which are TOML with flags as keys, and plug-in files."""
 
 import os
+import re
 import sys
 import tomllib
 import traceback
@@ -36,10 +37,12 @@ _TABLES = (
     "check",
     "report",
     "similar",
+    "app",
 )
+_OWN_FOLDERS = ("shipped", "checkpoints", "runs")
 _MAX_BYTES = 2**20
 # Where and how a command ran. The same run can be repeated with others.
-_NOT_REPEATED = ("out", "config", "json", "coordinator", "processes", "process_id")
+_NOT_REPEATED = ("out", "config", "json", "coordinator", "processes", "process_id", "join_tasks")
 
 
 def read_config(path: Path, kind: Any) -> Settings:
@@ -65,7 +68,16 @@ def read_config(path: Path, kind: Any) -> Settings:
         raise InputError(f"{path}: one config file can't name another. Copy its keys here.")
     if settings.get("encoder"):
         settings["encoder"] = encoder_name(settings["encoder"], path.parent)
-    return {name: _starting_at(path.parent, value) for name, value in settings.items()}
+    return {
+        name: _starting_at(path.parent, value, is_model=name in ("init", "model", "runs"))
+        for name, value in settings.items()
+    }
+
+
+def is_hub_id(path: Path, start: Path = Path()) -> bool:
+    """OWNER/NAME[@REVISION], unless OWNER is a folder here: then it is a path, if a wrong one."""
+    named = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", path.as_posix(), re.ASCII)
+    return bool(named and named[1] not in _OWN_FOLDERS and not os.path.lexists(start / named[1]))
 
 
 def encoder_name(typed: str | None, start: Path) -> str | None:
@@ -116,8 +128,10 @@ def load_plugin(path: Path) -> None:
         raise InputError(f"{place}: {type(error).__name__}: {error}") from error
 
 
-def _starting_at(folder: Path, value: Any) -> Any:
+def _starting_at(folder: Path, value: Any, is_model: bool) -> Any:
     if isinstance(value, tuple):
-        return tuple(_starting_at(folder, item) for item in value)
+        return tuple(_starting_at(folder, item, is_model) for item in value)
     is_file = isinstance(value, Path) and value not in (SHIPPED, FIRST_SHIPPED)
-    return folder / value.expanduser() if is_file else value
+    if not is_file or (is_model and is_hub_id(value, folder)):
+        return value
+    return folder / value.expanduser()

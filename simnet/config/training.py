@@ -32,6 +32,10 @@ class TrainingConfig:
     """Each step shrinks the matrices by this times the learning rate."""
     save_minutes: float = 3.0
     """The time between saves within an epoch."""
+    patience: int | None = None
+    """Stop after this many epochs in a row without a better validation score."""
+    tensorboard: bool = False
+    """Write live curves into --out, for `tensorboard --logdir OUT`."""
 
     def __post_init__(self) -> None:
         check_range("--epochs", self.epochs, 0, MAX_EPOCHS)
@@ -41,3 +45,4 @@ class TrainingConfig:
         check_range("--clip-norm", self.clip_norm, 0)
         check_range("--weight-decay", self.weight_decay, 0)
         check_range("--save-minutes", self.save_minutes, 0)
+        check_range("--patience", self.patience, 1)

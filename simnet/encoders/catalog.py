@@ -59,6 +59,8 @@ class EncoderSpec:
     region_width: int = 0
     framing: Framing = SQUASH
     vit: ViTConfig | None = None
+    fast: bool = False
+    """A ViT merges alike tokens as it goes, and any other network sees a smaller picture."""
 
     @property
     def finest_grid(self) -> int:

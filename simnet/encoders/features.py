@@ -25,6 +25,7 @@ from simnet.config.commands import FeatureConfig
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
 from simnet.encoders.vit_configs import canonical_name, find_encoder, is_known, is_vit_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint
+from simnet.hosts import has_peers, own_share, wait_for_all
 from simnet.runtime import Precision
 
 # Raise it when the same file and weights give other features, as after a change to the resizing.
@@ -38,6 +39,7 @@ def load_features(
     default_encoder: str,
     precision: Precision = "float32",
     grid: int = 0,
+    fast: bool = False,
 ) -> Features:
     """A row for each example in order, less the damaged training images that `config` skips.
 
@@ -47,18 +49,19 @@ def load_features(
         return _supplied(Path(config.features).expanduser(), examples, config, bool(grid))
 
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
-    spec, folder = checkpoint.spec, _cache_folder("features", checkpoint, precision)
+    spec, folder = checkpoint.spec, _cache_folder("features", checkpoint, precision, fast)
     check_grid(spec, grid := grid if spec.region_grid else 0)
     digests = digest_files([_image_path(example) for example in examples])
     places = defaultdict(list)
     for place, digest in enumerate(digests):
         places[digest].append(place)
     copies = {digest: [examples[place] for place in each] for digest, each in places.items()}
-    encode = partial(_encode, checkpoint, precision, copies, config.skip_damaged)
+    encode = partial(_encode, checkpoint, precision, copies, config.skip_damaged, fast=fast)
 
     stored: dict[str, _Stored] = {}
+    region_folder = _cache_folder(f"grid-{grid}", checkpoint, precision, fast)
+    _encode_own_share(region_folder if grid else folder, digests, partial(encode, grid=grid))
     if grid:
-        region_folder = _cache_folder(f"grid-{grid}", checkpoint, precision)
         stored = _stored_regions(region_folder, digests, partial(encode, grid=grid))
     values = np.empty((len(examples), spec.feature_width), np.float32)
     for found in cached_features(folder, stored if grid else digests):
@@ -80,7 +83,8 @@ def load_features(
             values[new_place] = values[place]
     names, digests = tuple(examples[place].name for place in kept), [digests[n] for n in kept]
     regions = _store(stored, digests, (grid**2, spec.region_width)) if grid else None
-    return Features(names, values[: len(kept)], spec.name, checkpoint.fingerprint, digests, regions)
+    origin = spec.name, checkpoint.fingerprint, digests
+    return Features(names, values[: len(kept)], *origin, regions, approximate=fast)
 
 
 def load_regions(
@@ -104,7 +108,8 @@ def load_regions(
         for digest, path in zip(digests, image_paths, strict=True)
     }
     encode = partial(_encode, checkpoint, precision, copies, None, regions=True)
-    stored = _stored_regions(_cache_folder("regions", checkpoint, precision), digests, encode)
+    _encode_own_share(folder := _cache_folder("regions", checkpoint, precision), digests, encode)
+    stored = _stored_regions(folder, digests, encode)
     means = np.stack([stored[digest].vector for digest in digests])
     regions = _store(stored, digests, spec.shape_for(regions=True))
     names = tuple(path.name for path in image_paths)
@@ -133,6 +138,18 @@ class _Stored(NamedTuple):
     regions: StoredRow
 
 
+def _encode_own_share(
+    folder: Path, digests: Sequence[str], encode: Callable[[list[str], Path], Iterator[object]]
+) -> None:
+    """Hosts that share the cache then find each other's images in it."""
+    if has_peers():
+        own = own_share(list(dict.fromkeys(digests)))
+        known = {digest for found in cached_features(folder, own) for digest in found.names}
+        if missing := [digest for digest in own if digest not in known]:
+            deque(encode(missing, folder), maxlen=0)
+        wait_for_all()
+
+
 def _stored_regions(
     folder: Path, digests: Sequence[str], encode: Callable[[list[str], Path], Iterator[object]]
 ) -> dict[str, _Stored]:
@@ -159,10 +176,12 @@ def _store(stored: dict[str, _Stored], digests: Sequence[str], shape: Sequence[i
     return RegionStore([stored[digest].regions for digest in digests], shape, np.dtype("f2"))
 
 
-def _cache_folder(kind: str, checkpoint: Checkpoint, precision: Precision) -> Path:
+def _cache_folder(
+    kind: str, checkpoint: Checkpoint, precision: Precision, fast: bool = False
+) -> Path:
     name = checkpoint.spec.name
     maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{precision}"
-    maker += ENCODERS.code.get(name, "")  # a plug-in may have been edited
+    maker += "-fast" * fast + ENCODERS.code.get(name, "")  # a plug-in may have been edited
     return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
 
 
@@ -195,8 +214,13 @@ def _supplied(
                 f"{path} was made with the weights {file.weights}, but --encoder-weights "
                 f"{config.encoder_weights} holds {weights}. {remedy}"
             )
-    features = file.read([example.name for example in examples], regions)
-    return replace(features, encoder=encoder, weights=weights)
+    return replace(read_supplied(file, examples, regions), encoder=encoder, weights=weights)
+
+
+def read_supplied(file: FeatureFile, examples: Sequence[Example], regions: bool) -> Features:
+    if file.approximate:
+        warn(f"{file.path} holds approximate features, from extract --fast")
+    return file.read([example.name for example in examples], regions, mapped=has_peers())
 
 
 def _encode(
@@ -208,6 +232,7 @@ def _encode(
     folder: Path,
     regions: bool = False,
     grid: int = 0,
+    fast: bool = False,
 ) -> Generator[tuple[str, ImageFeatures], None, None]:
     """Encode each distinct file once, into the cache. `copies` has each digest's examples.
 
@@ -215,7 +240,7 @@ def _encode(
     """
     from simnet.encoders.streaming import encode_each
 
-    encoder, paths = checkpoint.load(precision), [_image_path(copies[d][0]) for d in digests]
+    encoder, paths = checkpoint.load(precision, fast), [_image_path(copies[d][0]) for d in digests]
     say(f"Encoding {len(paths):,} image{'s' * (len(paths) > 1)} with {encoder.spec.name}")
     # Always in full batches, so that an image's bytes don't depend on how many others were cached.
     outcomes = encode_each(

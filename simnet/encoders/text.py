@@ -132,13 +132,8 @@ class TextEncoder:
     def _file(self, name: str) -> Path:
         if self._weights:
             given = self._weights.expanduser()
-            path = (
-                given / name
-                if given.is_dir()
-                else given
-                if name == HUB_FILE
-                else given.parent / name
-            )
+            path = given / name if given.is_dir() else given.with_name(name)
+            path = given if name == HUB_FILE and not given.is_dir() else path
             if path.exists() or name == HUB_FILE or not self.spec.repo:
                 return path
         remedy = "Put the model's files into one folder, and pass it as --encoder-weights."

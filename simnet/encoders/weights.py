@@ -2,7 +2,7 @@
 
 import shlex
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,13 +61,16 @@ class Checkpoint:
             parts += [astuple(spec.vit), pictures]
         return cls(spec, path, tensors, fingerprint(*parts))
 
-    def load(self, precision: Precision) -> "Encoder":
+    def load(self, precision: Precision, fast: bool = False) -> "Encoder":
         from simnet.encoders.loading import Encoder, FunctionEncoder
         from simnet.encoders.networks import build_network
 
         if callable(self.spec.network):
+            if fast:
+                raise InputError(f"The encoder {self.spec.name} is a function. Leave --fast out.")
             return FunctionEncoder(self.spec)
-        return Encoder(build_network(self), self.fingerprint, precision)
+        checkpoint = replace(self, spec=replace(self.spec, fast=fast))
+        return Encoder(build_network(checkpoint), self.fingerprint, precision)
 
 
 def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:

@@ -1,21 +1,17 @@
 """Attention maps for HTML pages: the picture once, and a small mask for each word."""
 
-import base64
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from data_tools.io.images import load_image
-from data_tools.io.storage import atomic_write
 from simnet.decoding.generator import WordAttention
 from simnet.encoders.catalog import EncoderSpec
+from simnet.reports.html import data_url, write_html
 
 _SIZE = 160
 _DARKEST = 0.85  # ignored regions stay visible enough to find one's way
@@ -39,20 +35,6 @@ class AttentionMaps:
 def write_attention(path: Path, captions: Sequence[tuple[str, str, AttentionMaps]]) -> None:
     """Each caption comes with its image's name and its maps."""
     write_html(path, "attention.html", captions=captions)
-
-
-def write_html(path: Path, template: str, **values: Any) -> None:
-    environment = Environment(
-        loader=PackageLoader("simnet.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template(template).render(values)
-    with atomic_write(path) as file:
-        file.write(page.encode(errors="replace"))
-
-
-def data_url(picture: Image.Image, kind: str) -> str:
-    picture.save(content := io.BytesIO(), kind, quality=70)
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _mask(weights: np.ndarray) -> str:

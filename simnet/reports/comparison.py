@@ -1,23 +1,24 @@
-"""An ablation's arms side by side: as terminal cells, CSV, Markdown, LaTeX and a plot."""
+"""An ablation's arms side by side: as terminal cells, CSV, Markdown and a plot."""
 
+import csv
+import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from data_tools.io.storage import atomic_write
-from data_tools.io.text_files import write_table
+from data_tools.io.text_files import read_text, write_table
 from data_tools.metrics import METRICS
 from data_tools.metrics.across_seeds import Gap, Runs, gap
 from data_tools.metrics.run_table import Arm, Row, runs_of
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,21 @@ def write_tables(out: Path, summaries: Sequence[Summary]) -> None:
     records = [each.as_record() for each in summaries]
     values = [[_rounded(value) for value in record.values()] for record in records]
     write_table(out / "table.csv", [list(records[0]), *values])
-    for name, text in (("table.md", markdown), ("table.tex", _latex)):
-        with atomic_write(out / name) as file:
-            file.write(text(cells(summaries)).encode())
+    with atomic_write(out / "table.md") as file:
+        file.write(markdown(cells(summaries)).encode())
+
+
+def listed_arms(out: Path, rows: Sequence[Row]) -> tuple[list[Arm], Arm]:
+    """The arms in the order of table.csv, if that is there, and the baseline."""
+    path, arms = out / "table.csv", {str(row.arm): row.arm for row in rows}
+    records = csv.DictReader(io.StringIO(read_text(path))) if path.exists() else ()
+    verdicts = {
+        arms[name]: record.get("verdict")
+        for record in records
+        if (name := "{layers} {start} {variant}".format_map(defaultdict(str, record)).strip())
+        in arms
+    } or dict.fromkeys(arms.values())
+    return list(verdicts), max(verdicts, key=lambda arm: verdicts[arm] == "baseline")
 
 
 def markdown(table: Sequence[Sequence[str]]) -> str:
@@ -99,14 +112,6 @@ def markdown(table: Sequence[Sequence[str]]) -> str:
         [re.sub(r"[\\|*`<\[]|(?<!\w)_", r"\\\g<0>", cell) for cell in row] for row in table
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
-def _latex(table: Sequence[Sequence[str]]) -> str:
-    escapes = str.maketrans(_LATEX)
-    header, *rows = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in table)
-    start = r"\begin{tabular}{l" + "r" * (len(table[0]) - 2) + "l}"
-    lines = [start, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
 
 
 def _rounded(value: Any) -> Any:
@@ -117,7 +122,16 @@ def _rounded(value: Any) -> Any:
 _COLOURS = {"scratch": "#0072B2", "pretrained": "#D55E00", "shuffled": "#777777"}
 
 
-def write_plot(path: Path, summaries: Sequence[Summary]) -> None:
+def write_plots(out: Path, summaries: Sequence[Summary]) -> None:
+    figure = plot(summaries)
+    with atomic_write(out / "plot.png") as file:
+        figure.savefig(file, format="png", dpi=120)
+    # Publishers refuse the Type 3 fonts that are the default. Without a date, the bytes repeat.
+    with atomic_write(out / "plot.pdf") as file, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+
+
+def plot(summaries: Sequence[Summary]) -> Figure:
     figure = Figure(figsize=(9, 1.3 + 0.32 * min(len(summaries), 200)), layout="constrained")
     scores, gaps = figure.subplots(1, 2, sharey=True)
     for place, each in enumerate(summaries):
@@ -138,5 +152,4 @@ def write_plot(path: Path, summaries: Sequence[Summary]) -> None:
         axes.grid(axis="y", color="#eeeeee")
         axes.tick_params(left=False)
         axes.spines[["top", "right", "left"]].set_visible(False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    return figure

@@ -13,7 +13,7 @@ from data_tools.features.cache import digest_files
 from data_tools.features.files import FeatureFile, Features
 from data_tools.io.progress import progress_bar
 from simnet.config.commands import FeatureConfig
-from simnet.encoders.features import check_mean_is_vector, load_features
+from simnet.encoders.features import check_mean_is_vector, load_features, read_supplied
 from simnet.encoders.vit_configs import find_encoder, is_known
 from simnet.encoders.weights import Checkpoint, read_checkpoint
 from simnet.runtime import Precision
@@ -53,7 +53,7 @@ def features_for(
             check_mean_is_vector(find_encoder(str(own.name), config.encoder_weights), file.path)
         if config.encoder_weights and own.name and config.encoder_weights.expanduser().exists():
             checkpoint_for(saved, config.encoder_weights)  # refuses weights that aren't the model's
-        features = file.read([example.name for example in examples], bool(grid))
+        features = read_supplied(file, examples, bool(grid))
         return replace(
             features,
             encoder=own.name or file.encoder or config.encoder,

@@ -14,8 +14,9 @@ from data_tools.io.storage import check_version, fingerprint, write_json
 from data_tools.io.tensor_files import Tensors, check_shapes, read_tensors, write_tensors
 from data_tools.io.text_files import read_json
 from data_tools.text.vocabulary import SPECIAL_WORDS, TokenConfig
-from simnet.config.files import FIRST_SHIPPED, SHIPPED
+from simnet.config.files import FIRST_SHIPPED, SHIPPED, is_hub_id
 from simnet.config.settings import checked
+from simnet.encoders.hub import download_model
 
 MODEL_VERSION = 2
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
@@ -117,6 +118,9 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def locate(folder: Path) -> Path:
+    """Where a model's files are, be it named by its folder, as `shipped`, or by its hub id."""
+    if is_hub_id(folder):
+        return download_model(folder, (DESCRIPTION_FILE, WEIGHTS_FILE))
     if folder not in (SHIPPED, FIRST_SHIPPED) or (folder / DESCRIPTION_FILE).exists():
         return folder.expanduser()
     in_wheel = _PACKAGE / "shipped_model"

@@ -125,6 +125,8 @@ def _inherited(given: Settings, version: int | None, settings: Settings) -> Sett
     found["encoder"] = description.encoder.name if is_known(description.encoder.name) else None
     if recorded := recorded_settings(init):
         found["freeze_embedding"] = bool(recorded.get("freeze_embedding"))
+        if document["kind"] == PRETRAINED and "data" not in given:  # both stages of one trial
+            found |= checked(FinetuneConfig, {"limit": recorded.get("limit")})
     is_untrained = description.topics and document["kind"] == PRETRAINED
     if is_untrained and isinstance(vectors := recorded.get("word_vectors"), str):
         found["word_vectors"] = Path(vectors)  # no decoder holds them yet

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -21,28 +22,23 @@ from data_tools.io.storage import (
     write_json,
 )
 from data_tools.io.text_files import read_json
-from simnet.config.files import write_config
+from simnet.config.files import CONFIG_FILE, write_config
 from simnet.config.settings import as_json, flag, settings_of
-from simnet.runtime import Precision, is_first_process, join_hosts, start
+from simnet.extras import import_extra
+from simnet.hosts import is_first_process, wait_for_all
+from simnet.runtime import Precision, say_devices, start
+from simnet.saved.cards import write_card
 from simnet.saved.models import read_model
 
 RUN_VERSION = 2
 RUN_FILE, STATE_FILE, METRICS_FILE = "run.json", "state.safetensors", "metrics.jsonl"
+STEPS_FILE = "steps.jsonl"
 
 _PACKAGES = ("simnet-captioning", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 # These say where and how, not what. Whatever they change shows in the inputs' fingerprints.
 _INCIDENTAL = frozenset(
-    {
-        "out",
-        "preset",
-        "config",
-        "plugin",
-        "json",
-        "save_minutes",
-        "coordinator",
-        "processes",
-        "process_id",
-    }
+    {"out", "preset", "config", "plugin", "json", "save_minutes", "tensorboard"}
+    | {"coordinator", "processes", "process_id", "join_tasks"}
     | {"data", "images", "encoding", "image_column", "caption_column", "skip_damaged"}
     | {"features", "encoder_weights", "init", "word_vectors", "text"}
     | {"literal", "tokenizer_version"}
@@ -100,7 +96,9 @@ def run_once(
             if writes:
                 write_config(path, command, settings_of(config))
             record["result"] = undefined_as_null(train(RunFolder(path, writes)))
+            wait_for_all()  # no process may still be reading what is removed now
             if writes:
+                write_card(path, record, _changed_recipe(config))
                 write_json(path / RUN_FILE, record)
         if writes:
             (path / STATE_FILE).unlink(missing_ok=True)
@@ -108,13 +106,16 @@ def run_once(
 
 
 def start_run(config: Any) -> Precision:
-    """Before any long work: check that the run's paths can be recorded, and meet its hosts."""
+    """Before any long work: check that the run's paths can be recorded, and open the devices."""
     for value in settings_of(config).values():
         for path in value if isinstance(value, tuple) else [value]:
             if isinstance(path, Path):
                 check_utf8(path)
-    join_hosts(config.hosts)
-    return start(config.runtime)
+    if config.training.tensorboard:
+        import_extra("tensorboardX")
+    precision = start(config.runtime)
+    say_devices()
+    return precision
 
 
 def recorded_settings(folder: Path) -> dict[str, Any]:
@@ -179,7 +180,19 @@ def _check_same(
         remedy = "Choose another --out."
         if now["command"] == "finetune":
             remedy += f" To train its model further, add --init {folder}."
+            more = now["settings"]["epochs"] - earlier["settings"].get("epochs", 0)
+            if len(found) == 1 and more > 0 and earlier["result"]:
+                remedy = _how_to_add_epochs(folder, more)
         raise InputError("\n  ".join([f"{folder} holds another run. {remedy}", *found]))
+
+
+def _how_to_add_epochs(folder: Path, more: int) -> str:
+    recipe = ["--config", folder / CONFIG_FILE] * (folder / CONFIG_FILE).exists()
+    flags = *recipe, "--init", folder, "--adapt", "--epochs", more, "--out", folder / "more"
+    return (
+        "Its learning rate has run its course, so more epochs are a new run from its model:\n"
+        f"    simnet finetune {shlex.join(map(str, flags))}"
+    )
 
 
 def differences(
@@ -205,6 +218,11 @@ def input_differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> lis
 def recipe_of(config: Any) -> dict[str, Any]:
     """The settings that decide a run's result. None of them is a path."""
     return {name: value for name, value in _recorded(config).items() if name not in _INCIDENTAL}
+
+
+def _changed_recipe(config: Any) -> dict[str, Any]:
+    defaults = recipe_of(type(config)())
+    return {name: value for name, value in recipe_of(config).items() if value != defaults[name]}
 
 
 def _spelled(setting: object) -> object:

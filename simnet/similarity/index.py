@@ -5,6 +5,7 @@ Guided search, the decoder's input and `similar` all take their notion of simila
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -113,6 +114,20 @@ class NeighbourIndex:
     ) -> Neighbours:
         keys = self._tensors["keys"]
         return find_neighbours(self._embed(features), keys, count, self._kernel, skip_copies)
+
+    def nearest_captions(self, features: FeatureRows, count: int) -> list[list[list[str]]]:
+        """The known words of the training images nearest to one. A distilled index has none."""
+        if "keys" not in self._tensors:
+            return []
+        words, caption_starts, image_starts = self._group("captions", Captions)
+        nearest = np.argsort(-self._tensors["keys"] @ self._embed(features)[0])[:count]
+        return [
+            [
+                [self._vocabulary.words[n] for n in words[start:stop] if n > UNKNOWN]
+                for start, stop in pairwise(caption_starts[first : last + 1])
+            ]
+            for first, last in zip(image_starts[nearest], image_starts[nearest + 1], strict=True)
+        ]
 
     def expect(self, features: FeatureRows, count: int) -> sparse.csr_array:
         """For each image, the phrase vector that its `count` neighbours' captions predict."""

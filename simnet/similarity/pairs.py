@@ -14,6 +14,7 @@ from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import NO_ITEM, Capacity, capacity_of, make_batches, take
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.model import DropoutConfig
+from simnet.hosts import divided
 from simnet.models.dropout import Dropout
 from simnet.models.weights import weights_of, with_weights
 from simnet.similarity.network import SimilarityHead, SimilarityNetwork
@@ -63,14 +64,13 @@ def predict(
         return predicted
     batches = pair_batches(pairs, table, _VALIDATION_BATCH, np.random.default_rng(0))
     capacity, network = capacity_of(batches["targets"]), jax.device_put(network)
-    for step, places in enumerate(batches["pair"]):
-        inputs = (
-            features.take(batches["images"][step]),
-            batches["targets"][step],
-            batches["cos"][step],
-        )
-        real = places != NO_ITEM
-        predicted[places[real]] = np.asarray(_predict(network, *inputs, capacity))[real]
+
+    def in_steps(steps: slice) -> list[np.ndarray]:
+        inputs = zip(*(batches[name][steps] for name in ("images", "targets", "cos")), strict=True)
+        return [np.stack([_predict(network, features.take(n), *x, capacity) for n, *x in inputs])]
+
+    (by_step,), real = divided(len(batches["pair"]), in_steps), batches["pair"] != NO_ITEM
+    predicted[batches["pair"][real]] = by_step[real]
     return predicted
 
 

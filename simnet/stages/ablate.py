@@ -10,13 +10,14 @@ from filelock import FileLock
 from data_tools.datasets import Split
 from data_tools.errors import InputError
 from data_tools.io.progress import say
-from data_tools.io.storage import undefined_as_null
+from data_tools.io.storage import atomic_write, undefined_as_null
 from data_tools.metrics import METRICS
 from data_tools.metrics.run_table import Facts, Row, add_row, read_rows
 from simnet.config.ablation import AblateConfig
 from simnet.config.commands import EvaluateConfig
 from simnet.config.settings import Settings, settings_of
-from simnet.reports.comparison import Summary, summarise, write_plot, write_tables
+from simnet.reports.comparison import Summary, summarise, write_plots, write_tables
+from simnet.reports.latex import latex
 from simnet.saved.recorded import configure
 from simnet.saved.runs import start_run
 from simnet.stages import finetune, pretrain
@@ -60,7 +61,9 @@ def compare(
     summaries = [] if grid.dry_run else summarise(rows, list(arms.values()), baseline)
     if summaries:
         write_tables(out, summaries)
-        write_plot(out / "plot.png", summaries)
+        write_plots(out, summaries)
+        with atomic_write(out / "table.tex") as file:
+            file.write(latex(summaries, grid.metrics).encode())
         say(f"\n{len(rows)} of {len(runs)} runs are in the tables and the plot in {out}")
     return summaries, failed
 

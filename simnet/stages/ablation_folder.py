@@ -82,7 +82,8 @@ def _inputs_of_arms(
     known: dict[object, dict[str, str | None]] = {}
     for arm, run in {run.arm: run for run in runs}.items():
         config = run.from_scratch()
-        key = config.source, config.extraction, config.text, config.words, config.model.wanted_grid
+        images = config.source, config.limit, config.extraction, config.model.wanted_grid
+        key = *images, config.text, config.words
         if key not in known:
             own = load_training_data(config, precision) if known else data
             inputs = plan_decoder(config, own, config.search).fingerprints

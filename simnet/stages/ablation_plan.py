@@ -85,11 +85,19 @@ def plan_runs(
     runs = {}
     for seed, choice, (layers, start) in product(range(grid.seeds), choices, starts):
         settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
-        settings |= {"layers": layers, "seed": first_seed + seed}
+        # The tasks of an srun step are jobs with runs of their own.
+        settings |= {"layers": layers, "seed": first_seed + seed, "join_tasks": "off"}
         run = _run(layers, start, choice, settings, out, version)
         plugin_code(run.from_scratch())  # refuses bad settings before any run starts
         runs[run.arm, run.seed] = run
     return list(runs.values())
+
+
+def run_folder(out: Path, arm: Arm, seed: int, stage: str) -> Path:
+    words = str(arm).replace(" ", "_")
+    plain = re.sub(r"[^\w+=.-]", "-", words)[:100]
+    name = plain if plain == words else f"{plain}-{fingerprint(words)}"
+    return out / "runs" / name / f"seed-{seed}" / stage
 
 
 def _run(
@@ -101,10 +109,7 @@ def _run(
     version: int | None,
 ) -> PlannedRun:
     def folder(arm: Arm, stage: str) -> Path:
-        words = str(arm).replace(" ", "_")
-        plain = re.sub(r"[^\w+=.-]", "-", words)[:100]
-        name = plain if plain == words else f"{plain}-{fingerprint(words)}"
-        return out / "runs" / name / f"seed-{settings['seed']}" / stage
+        return run_folder(out, arm, settings["seed"], stage)
 
     def arm_of(choice: Mapping[str, str]) -> Arm:
         return Arm(layers, start, " ".join(f"{name}={text}" for name, text in choice.items()))

@@ -8,6 +8,7 @@ from typing import Any
 from data_tools.io.progress import say
 from simnet.config.commands import FinetuneConfig
 from simnet.config.settings import with_settings
+from simnet.hosts import is_first_process
 from simnet.runtime import Precision
 from simnet.saved.decoders import CAPTIONER, SavedDecoder
 from simnet.stages.training_data import TrainingData
@@ -47,7 +48,8 @@ class Adaptation:
             f"Before adapting: {name} {100 * self._before.scores.corpus[name]:.1f}. Training with "
             f"batches of {training.batch_size} at a rate of {training.learning_rate:g}"
         )
-        self._start.write(config.out)
+        if is_first_process():
+            self._start.write(config.out)
 
     def finish(self) -> dict[str, Any]:
         """Leave the winner in --out. Returns its scores, and the comparison."""
@@ -58,7 +60,7 @@ class Adaptation:
             found = validate_saved(other, self._data, config, self._precision)
             if self._beats(found, after):
                 model, after = other, found
-        if is_adapted := self._beats(after, self._before):
+        if (is_adapted := self._beats(after, self._before)) and is_first_process():
             calibrated(model, after, self._data, config).write(config.out)
         difference = after.scores.compare(self._before.scores)[config.selection_metric]
         comparison = {

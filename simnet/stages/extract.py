@@ -19,6 +19,8 @@ from simnet import runtime
 from simnet.config.commands import ExtractConfig, FeatureConfig
 from simnet.encoders.features import load_features
 
+_IDENTITY = ("names", "weights", "approximate")
+
 
 def run(config: ExtractConfig) -> dict[str, Any]:
     out = Path(config.out).expanduser()
@@ -33,6 +35,7 @@ def run(config: ExtractConfig) -> dict[str, Any]:
         default_encoder="vgg16" if source.data or source.images else "resnet50",
         precision=runtime.start(config.runtime),
         grid=grid,
+        fast=config.fast,
     )
     if grid and features.regions is None:
         raise InputError(f"{features.encoder} gives no regions. Leave --regions and --grid out.")
@@ -42,7 +45,7 @@ def run(config: ExtractConfig) -> dict[str, Any]:
         write_features(out, features)
     (images, width), origin = (
         features.values.shape,
-        {"encoder": features.encoder, "weights": features.weights},
+        {"encoder": features.encoder, "weights": features.weights, "approximate": config.fast},
     )
     regions = None if features.regions is None else list(features.regions.shape[1:])
     return {"out": str(config.out), "images": images, "width": width, **origin, "regions": regions}
@@ -92,7 +95,7 @@ def uncaptioned(folder: Path) -> tuple[Example, ...]:
 def _holds(path: Path, features: Features) -> bool:
     try:
         file = FeatureFile(path)
-        if (file.names, file.weights) != (features.names, features.weights):
+        if any(getattr(file, key) != getattr(features, key) for key in _IDENTITY):
             return False
         held = file.read(regions=True)
         ours, theirs = (getattr(each.regions, "checksums", []) for each in (features, held))

@@ -17,6 +17,7 @@ from simnet.config.model import DropoutConfig, TopicDropout
 from simnet.config.settings import flag, settings_of
 from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders.loading import Encoder
+from simnet.hosts import is_first_process, on_all_hosts, wait_for_all
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, RECIPE_KEYS, SavedDecoder
 from simnet.saved.features import TRAINED, encode_examples
@@ -30,6 +31,7 @@ from simnet.stages.validation import (
     calibrated,
     validate_captions,
     validate_saved,
+    validation_loss,
     warn_if_collapsed,
 )
 from simnet.training.end_to_end import Pixels, encoder_weights, first_encoder
@@ -43,6 +45,7 @@ from simnet.training.objectives import (
 from simnet.training.self_critical import SelfCritical
 from simnet.training.trainer import ImageStore, Metrics, Task
 
+_OF_TRAINING = ("epoch", "step", "loss", "learning_rate", "val_loss")
 _NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
     "encoder_rate": "train_encoder",
     "self_critical_rate": "self_critical_epochs",
@@ -50,6 +53,7 @@ _NEEDS = dict.fromkeys(vars(GuidanceConfig()), "memory") | {
 }
 
 
+@on_all_hosts
 def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     """Leave the best captioner in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
@@ -65,19 +69,18 @@ def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     first = plan_decoder(config, data, config.search, init, config.extend_vocabulary)
 
     def train(folder: RunFolder) -> dict[str, Any]:
-        adapts = init and config.adapt and folder.writes
-        adaptation = Adaptation(config, data, init, precision) if init and adapts else None
+        adaptation = Adaptation(config, data, init, precision) if init and config.adapt else None
         task = build_task(config, data, first, init, precision)
         stages = [(task, config.training), *_last_stage(config, data, first, task)]
         history = fit(stages, folder, on_epoch)
-        result = {name: v for name, v in history.best.items() if name not in ("epoch", "loss")}
+        result = {name: v for name, v in history.best.items() if name not in _OF_TRAINING}
         result |= history.facts(task.model.tower)
         if adaptation:
             return result | adaptation.finish()
-        return result | (_finish(config, data, precision, result["CIDEr"]) if folder.writes else {})
+        return result | _finish(config, data, precision, result["CIDEr"])
 
     result = run_once("finetune", config, first.fingerprints, train)
-    if result.get("adapted"):
+    if result.get("adapted") and is_first_process():
         shutil.rmtree(config.out / ADAPTED, ignore_errors=True)
     return result
 
@@ -95,7 +98,9 @@ def _finish(
     """Score the best epoch with its own search, and calibrate its confidence."""
     saved = SavedDecoder.read(config.out, CAPTIONER)
     found = validate_saved(saved, data, config, precision)
-    calibrated(saved, found, data, config).write(config.out)
+    wait_for_all()
+    if is_first_process():
+        calibrated(saved, found, data, config).write(config.out)
     if _is_slow(config) and saved.index and (own := found.scores.corpus["CIDEr"]) < plain:
         warn(
             f"validation CIDEr is {100 * own:.1f} with the memory, and {100 * plain:.1f} with a "
@@ -118,6 +123,7 @@ def build_task(
         encoder = first_encoder(str(data.encoder.name), config.extraction.encoder_weights, init)
         description = replace(description, encoder=replace(description.encoder, weights=TRAINED))
     table = CaptionTable.build(data.tokens[: data.training], description.vocabulary, config.text)
+    held_out = CaptionTable.build(data.tokens[data.training :], description.vocabulary, config.text)
 
     beam, memory = SearchConfig() if _is_slow(config) else config.search, {}
     images: ImageStore | ImageFeatures = (
@@ -142,7 +148,8 @@ def build_task(
         )
         found = validate_captions(generator, validation_features(network, data), data, config)
         warn_if_collapsed(list(found.captions.values()))
-        return found.scores.corpus[config.selection_metric], found.metrics
+        loss = validation_loss(generator, found.images, held_out)
+        return found.scores.corpus[config.selection_metric], {"val_loss": loss, **found.metrics}
 
     def save_best(network: CaptionNetwork) -> None:
         decoder = {f"tower.{name}": array for name, array in weights_of(network.tower).items()}
@@ -184,9 +191,7 @@ def _last_stage(
 
 
 def _is_slow(config: FinetuneConfig) -> bool:
-    """Whether epochs are compared by the default search, since the model's own takes longer."""
-    is_guided = config.memory != "none" and bool(config.search.guidance or config.search.consensus)
-    return is_guided or config.search.beam_size > SearchConfig.beam_size
+    return config.search.is_slow(has_memory=config.memory != "none")
 
 
 def _dropout(config: FinetuneConfig, first: DecoderInit) -> DropoutConfig:

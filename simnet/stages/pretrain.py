@@ -23,6 +23,7 @@ from simnet.config.decoding import SearchConfig
 from simnet.config.files import read_preset
 from simnet.config.model import HeadConfig
 from simnet.config.settings import flag, settings_of
+from simnet.hosts import on_all_hosts
 from simnet.models.weights import weights_of
 from simnet.saved.decoders import PRETRAINED
 from simnet.saved.runs import RunFolder, run_once, start_run
@@ -40,6 +41,8 @@ QUADRUPLES_FILE = "quadruples.npz"
 
 _ONLY_FOR_TOWERS = (
     "epochs",
+    "patience",
+    "tensorboard",
     "psi_metrics",
     "psi_target",
     *vars(QuadrupleConfig()),
@@ -48,6 +51,7 @@ _ONLY_FOR_TOWERS = (
 _MOST_VALIDATION_IMAGES = 2000
 
 
+@on_all_hosts
 def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     """Leave the model in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
@@ -137,11 +141,7 @@ def _fit_embedding(
         "cos": embed(data.features[held_out], tensors["mean"], None),
     }
     result: Any = judge_embeddings(embeddings, data.tokens[held_out], Frequencies.count(captions))
-    row = {
-        "epoch": 1,
-        "val_error": result["errors"]["network"]["all"],
-        "val_errors": result["errors"]["network"],
-    }
+    row = {"epoch": 1, **_error_figures(result["errors"]["network"])}
     folder.write_metrics([row])
     if folder.writes:
         description = replace(first.description, topics=tensors["topics"].shape[1])
@@ -172,8 +172,8 @@ def build_task(
     def validate(network: SimilarityNetwork) -> tuple[float, Metrics]:
         errors = _errors(predict(network, validation, table, data.images), validation, config)
         # Choosing the control's epoch by the true ψ would let some of it in.
-        selection_score = 0.0 if config.target.shuffle_targets else -errors["all"]
-        return selection_score, {"val_error": errors["all"], "val_errors": errors}
+        selection_score = math.nan if config.target.shuffle_targets else -errors["all"]
+        return selection_score, _error_figures(errors)
 
     def save_best(network: SimilarityNetwork) -> None:
         head = {**asdict(config.head), "outputs": config.target.outputs}
@@ -198,6 +198,10 @@ def build_task(
         save_best=save_best,
         rates=first.rates,
     )
+
+
+def _error_figures(errors: dict[str, float]) -> Metrics:
+    return {"val_loss": errors["all"], "val_error": errors["all"], "val_errors": errors}
 
 
 def _errors(predicted: np.ndarray, pairs: Pairs, config: PretrainConfig) -> dict[str, float]:

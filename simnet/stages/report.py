@@ -14,22 +14,27 @@ from data_tools.datasets import DataSource, Example, load_dataset
 from data_tools.errors import InputError, check_range
 from data_tools.io.progress import warn
 from data_tools.io.text_files import parse_json, read_text
+from data_tools.metrics.run_table import read_rows
 from data_tools.quadruples.files import read_quadruples
 from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
 from simnet.config.commands import EvaluateConfig, PretrainConfig, ReportConfig, TargetConfig
+from simnet.config.decoding import SearchConfig
 from simnet.config.model import HeadConfig
 from simnet.config.settings import settings_of, with_settings
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.vit_configs import find_encoder, is_known
 from simnet.models.weights import with_weights
-from simnet.reports.page import CaptionerSection, PretrainingSection, write_page
+from simnet.reports.comparison import Summary, listed_arms, summarise
+from simnet.reports.page import CaptionerSection, LearningCurves, PretrainingSection, write_page
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
-from simnet.saved.models import read_description, read_record
+from simnet.saved.models import DESCRIPTION_FILE, locate, read_description, read_record
 from simnet.saved.recorded import configure, recorded_data
-from simnet.saved.runs import METRICS_FILE, read_run, recorded_settings
+from simnet.saved.runs import METRICS_FILE, STEPS_FILE, read_run, recorded_settings
 from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import predict
+from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE
+from simnet.stages.ablation_plan import run_folder
 from simnet.stages.evaluate import score_model
 from simnet.stages.pretrain import QUADRUPLES_FILE, split_pairs
 from simnet.stages.training_data import load_training_data
@@ -41,23 +46,33 @@ def run(config: ReportConfig) -> None:
     """Data flags that were not given take each run's own values."""
     check_range("--gallery", config.gallery, 1, 20_000)
     if not config.runs:
-        raise InputError("Name one or more folders that pretrain or finetune wrote.")
+        raise InputError("Name one or more folders that pretrain, finetune or ablate wrote.")
     if config.out.is_dir():
         raise InputError(f"--out {config.out} is a folder. Name a file, such as report.html.")
     data_flags = settings_of(config.source) | settings_of(config.extraction)
     data, split = {n: v for n, v in config.given.items() if n in data_flags}, config.split
-    folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in config.runs))
+    ablations, folders, typed_names = {}, [], {}
+    for typed in config.runs:
+        if ((folder := locate(typed).resolve()) / RECIPE_FILE).exists():
+            ablations[folder.name], first_seeds = _ablation(folder)
+            folders += first_seeds
+        else:
+            folders.append(folder)
+            typed_names |= {folder: str(typed)} if folder != typed.expanduser().resolve() else {}
     kinds = {folder: read_description(folder, PRETRAINED, CAPTIONER)["kind"] for folder in folders}
     for folder in folders:  # a captioner brings the pretraining that it started from
         init = recorded_settings(folder).get("init")
         if isinstance(init, str) and (Path(init) / QUADRUPLES_FILE).exists():
             kinds[Path(init).resolve()] = PRETRAINED
-    root = os.path.commonpath([folder.parent for folder in kinds])
+    root = os.path.commonpath([each.parent for each in kinds if each not in typed_names] or ["/"])
 
     towers, captioners = [], []
     examples: list[Example] = []
     for folder, kind in kinds.items():
-        name, own = str(folder.relative_to(root)), recorded_data(folder, data) | data
+        name = typed_names.get(folder) or str(folder.relative_to(root))
+        own = recorded_data(folder, data) | data
+        if kind == PRETRAINED and folder in typed_names:
+            raise InputError(f"{name} came without its run, which a report of pretraining needs.")
         if kind == PRETRAINED and read_description(folder).get("topics"):
             warn(f"{folder} holds an embedding, which a report leaves out. Try `simnet similar`.")
             continue
@@ -78,14 +93,35 @@ def run(config: ReportConfig) -> None:
         captioners.append(
             CaptionerSection(
                 name,
-                _epochs(folder),
+                _curves(folder),
                 *found,
                 scored.traits["seen_in_training"],
                 scored.written,
                 encoder,
+                _slower_search(folder),
             )
         )
-    write_page(config.out, towers, captioners, _evenly(examples, config.gallery), split)
+    write_page(config.out, ablations, towers, captioners, _evenly(examples, config.gallery), split)
+
+
+def _ablation(folder: Path) -> tuple[list[Summary], list[Path]]:
+    """Its table as ablate last printed it, and each row's first captioner that is still there."""
+    if not (rows := read_rows(folder / RUNS_FILE)):
+        raise InputError(f"The ablation in {folder} has no finished run yet.")
+    summaries = summarise(rows, *listed_arms(folder, rows))
+    firsts = ({r.facts.seed for r in rows if r.arm == each.arm} for each in summaries)
+    runs = (
+        run_folder(folder, each.arm, min(seeds), "finetune")
+        for each, seeds in zip(summaries, firsts, strict=True)
+    )
+    return summaries, [run for run in runs if (run / DESCRIPTION_FILE).exists()]
+
+
+def _slower_search(folder: Path) -> SearchConfig | None:
+    search = DecoderDescription.read(folder, CAPTIONER).decoding
+    if read_description(folder).get("memory", "none") == "none":
+        search = replace(search, guidance=0.0, consensus=0.0)
+    return search if search.is_slow(has_memory=True) else None
 
 
 def _attended_encoder(folder: Path, weights: Path | None) -> EncoderSpec | None:
@@ -107,6 +143,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSectio
     about, settings = saved.description, read_run(folder)["settings"]
     target = TargetConfig(tuple(settings["psi_metrics"]), settings["psi_target"])
     config = with_settings(config, vars(about.text) | vars(about.model) | vars(target))
+    config = replace(config, limit=settings.get("limit"))
     precision = runtime.start(config.runtime)
     corpus = load_training_data(config, precision, saved)
     found = {example.name: example for example in _with_pictures(config.source)}
@@ -137,7 +174,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSectio
         for n in _evenly(np.argsort(-means[0]).tolist(), _PAIRS)
     ]
     return PretrainingSection(
-        name, _epochs(folder), target.outputs, pairs.psi, predicted, clusters, shown
+        name, _curves(folder), target.outputs, pairs.psi, predicted, clusters, shown
     )
 
 
@@ -152,8 +189,11 @@ def _with_pictures(source: DataSource) -> Sequence[Example]:
     return [replace(example, path=paths.get(example.name)) for example in examples]
 
 
-def _epochs(folder: Path) -> list[dict[str, Any]]:
-    path = folder / METRICS_FILE
+def _curves(folder: Path) -> LearningCurves:
+    return LearningCurves(_rows(folder / STEPS_FILE), _rows(folder / METRICS_FILE))
+
+
+def _rows(path: Path) -> list[dict[str, Any]]:
     lines = read_text(path).splitlines() if path.exists() else []
     rows = [parse_json(line, path, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not all(isinstance(row, dict) for row in rows):

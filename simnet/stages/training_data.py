@@ -81,6 +81,7 @@ def load_training_data(
         every = open_dataset(source, need_images=config.extraction.features is None).examples
     groups = _read_text(config, every, init) if has_text else []
     examples = [each for split in ("train", "val") for each in every if each.split == split]
+    examples, groups = _limited(examples, config), _limited(groups, config)
     _check_splits(examples + groups, config)
     features = _load_features(config, examples, precision, init)
     encoded = set(features.names)
@@ -132,6 +133,13 @@ def load_training_data(
     inputs, held_out = Bridge(bridge)(values) if bridge else values, len(groups) - taught
     found = features.regions, values, bridge, held_out
     return TrainingData(examples, training, inputs, encoder, tokens, vocabulary, keys, *found)
+
+
+def _limited(examples: list[Example], config: RunConfig) -> list[Example]:
+    """The training examples come first. A higher limit keeps those that a lower one kept."""
+    training = sum(example.split == "train" for example in examples)
+    order = np.random.default_rng(config.source.split_seed).permutation(training)
+    return [examples[n] for n in np.sort(order[: config.limit])] + examples[training:]
 
 
 def _read_text(

@@ -8,11 +8,13 @@ import numpy as np
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import warn
 from data_tools.metrics import METRICS, Scores, score
+from data_tools.text.vocabulary import CaptionTable
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding
 from simnet.decoding.confidence import FEWEST_IMAGES, fit_chance, fit_familiarity
 from simnet.decoding.generator import CaptionGenerator
 from simnet.decoding.protocol import Decoded
+from simnet.hosts import divided
 from simnet.runtime import Precision
 from simnet.saved.decoders import SavedDecoder, generator_for
 from simnet.saved.features import features_for
@@ -41,13 +43,28 @@ class Validation:
 def validate_captions(
     generator: CaptionGenerator, images: ImageFeatures, data: TrainingData, config: FinetuneConfig
 ) -> Validation:
-    examples, decoded = data.validation, generator.decode([images], Decoding())
+    examples = data.validation
+    decoded = Decoded(
+        *divided(len(examples), lambda rows: generator.decode([images.take(rows)], Decoding()))
+    )
     written = map(generator.text, decoded.words[:, 0].tolist())
     captions = {example.name: text for example, text in zip(examples, written, strict=True)}
     references = {example.name: example.captions for example in examples}
     metrics = list(dict.fromkeys([*METRICS, config.selection_metric]))
     scores = score(captions, references, unit=config.text.tokens, metrics=metrics)
     return Validation(images, decoded, captions, scores)
+
+
+def validation_loss(
+    generator: CaptionGenerator, images: ImageFeatures, captions: CaptionTable
+) -> float:
+    """The cross-entropy for each token, without dropout."""
+    by_length = np.argsort(captions.lengths)  # a batch costs as much as its longest caption
+    targets, owners = captions.targets[by_length], captions.images[by_length]
+    (totals,) = divided(
+        len(targets), lambda rows: [generator.log_likelihood([images], targets[rows], owners[rows])]
+    )
+    return float(-totals.sum(dtype=np.float64) / captions.lengths.sum())
 
 
 def validate_saved(

@@ -11,18 +11,21 @@ import jax
 import numpy as np
 from flax import nnx
 from jax.experimental.multihost_utils import process_allgather
+from jaxtyping import Float
 
 from data_tools.errors import InputError
 from data_tools.io.progress import progress_bar, say
 from data_tools.io.storage import undefined_as_null
 from data_tools.io.tensor_files import check_shapes, read_tensors, write_tensors
 from simnet.config.training import TrainingConfig
+from simnet.hosts import wait_for_all
 from simnet.models.weights import weights_of
 from simnet.runtime import held_signals, stop_now
 from simnet.saved.runs import RunFolder
+from simnet.training.curves import open_curves
 from simnet.training.trainer import Metrics, Task, Trainer, TrainState
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 _SCORES_SHOWN = ("Bleu_4", "METEOR", "CIDEr", "accuracy")
 
@@ -35,6 +38,10 @@ class History:
     best_merit: float = -math.inf
     """The best epoch's selection score, under its stored name."""
     seconds: float = 0.0
+    stale: int = 0
+    """This stage's epochs since the selection score last rose."""
+    skipped: int = 0
+    """Epochs that early stopping left out."""
 
     @property
     def best(self) -> Metrics:
@@ -59,8 +66,10 @@ def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) ->
 
     Each stage starts from the last weights of the one before, with a fresh optimizer.
     """
-    trainers = [Trainer(task, config) for task, config in stages if config.epochs]
-    epochs = [(each, number) for each in trainers for number in range(each.config.epochs)]
+    trainers: list[Trainer] = []
+    for task, config in stages:
+        trainers += [Trainer(task, config, *trainers[-1:])] if config.epochs else []
+    plan = [(each, number) for each in trainers for number in range(each.config.epochs)]
     state, history = _resume(folder, trainers[0])  # all stages' states have one shape
     saved_at = time.monotonic()
 
@@ -70,43 +79,83 @@ def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) ->
         saved_at = time.monotonic()
         save_state(folder, state, history)
 
-    with held_signals() as received:
-        for epoch in range(len(history.epochs) + 1, len(epochs) + 1):
-            trainer, number = epochs[epoch - 1]
+    def step_of_run() -> int:
+        """A state counts the steps of its own stage alone."""
+        if (place := len(history.epochs) + history.skipped) == len(plan):
+            return history.epochs[-1].get("step", int(state.step))
+        trainer, number = plan[place]
+        before = sum(each.steps_per_epoch for each, _ in plan[:place])  # older rows have no step
+        before = history.epochs[-1].get("step", before) if history.epochs else 0
+        return before + int(state.step) - number * trainer.steps_per_epoch
+
+    tensorboard = trainers[0].config.tensorboard
+    with (
+        held_signals() as received,
+        open_curves(folder, tensorboard, step_of_run(), history.epochs) as curves,
+    ):
+        while (place := len(history.epochs) + history.skipped) < len(plan):
+            (trainer, number), epoch = plan[place], len(history.epochs) + 1
             first, steps = number * trainer.steps_per_epoch, trainer.steps_per_epoch
-            done = int(state.step) - first
-            with progress_bar(f"Epoch {epoch} of {len(epochs)}", steps, done) as advance:
+            done, totals = int(state.step) - first, _totals(state)
+            title = f"Epoch {epoch} of {len(plan) - history.skipped}"
+            with progress_bar(title, steps, done) as advance:
                 for state in trainer.finish_epoch(state) if done < steps else ():  # noqa: B020
                     _check_finite(state.loss_sum, state, folder)
                     advance(-done + (done := int(state.step) - first))
+                    figures = _figures(trainer, state, -totals + (totals := _totals(state)))
+                    curves.add_steps({"step": step_of_run(), **figures})
                     signal = _agree(received())
                     if signal or time.monotonic() - saved_at > 60 * trainer.config.save_minutes:
                         save()
                     if signal:
+                        wait_for_all()  # a process that stops takes the others with it
                         stop_now(signal)
 
             _check_finite(state.weights, state, folder)
-            model = trainer.model(state)
-            selection_score, metrics = trainer.task.validate(model)
-            loss = float(state.loss_sum) / max(float(state.loss_count), 1)
-            history.epochs.append({"epoch": epoch, "loss": loss, **metrics})
-            # Of equal epochs the later wins. So does an undefined score.
-            if not selection_score < history.best_merit:
-                history.best_epoch, history.best_merit = epoch, selection_score
-                if folder.writes:
-                    trainer.task.save_best(
-                        model
-                    )  # before the save, or a kill between would lose it
+            row = {"epoch": epoch, "step": step_of_run(), **_figures(trainer, state, totals)}
+            _validate(trainer, state, row, history, folder)  # before the save, or a kill loses it
+            left = trainer.config.epochs - number - 1
+            if stops_early := left and history.stale == trainer.config.patience:
+                history.skipped += left
             zeros = trainer.place([np.float32(0), np.float32(0)])
             state = state._replace(loss_sum=zeros[0], loss_count=zeros[1])
-            if epoch < len(epochs) and (following := epochs[epoch][0]) is not trainer:
-                state = following.first_state()._replace(weights=state.weights)
+            if (stops_early or not left) and trainer is not trainers[-1]:
+                following = trainers[trainers.index(trainer) + 1]
+                state, history.stale = following.first_state()._replace(weights=state.weights), 0
             save()
-            say(_summary(history.epochs[-1]))
+            curves.draw_epoch(row)
+            say(_summary(row))
+            if stops_early:
+                say(f"Stopping early: no gain with --patience {trainer.config.patience}")
             if on_epoch:
-                on_epoch(undefined_as_null(history.epochs[-1]))
+                on_epoch(undefined_as_null(row))
     folder.write_metrics(history.epochs)
+    wait_for_all()  # the others may now read the best model
     return history
+
+
+def _validate(
+    trainer: Trainer, state: TrainState, row: Metrics, history: History, folder: RunFolder
+) -> None:
+    """Complete the epoch's row, add it to the history, and store the model if it is the best."""
+    selection_score, metrics = trainer.task.validate(model := trainer.model(state))
+    row |= metrics
+    history.epochs.append(row)
+    history.stale = history.stale + 1 if selection_score <= history.best_merit else 0
+    # Of equal epochs the later wins. So does an undefined score.
+    if not selection_score < history.best_merit:
+        history.best_epoch, history.best_merit = row["epoch"], selection_score
+        if folder.writes:
+            trainer.task.save_best(model)
+
+
+def _totals(state: TrainState) -> Float[np.ndarray, " 2"]:
+    return np.array([float(state.loss_sum), float(state.loss_count)])
+
+
+def _figures(trainer: Trainer, state: TrainState, totals: Float[np.ndarray, " 2"]) -> Metrics:
+    rate = trainer.learning_rate(int(state.step))
+    return {"loss": float(totals[0] / max(totals[1], 1)), "learning_rate": rate}
 
 
 def _resume(folder: RunFolder, trainer: Trainer) -> tuple[TrainState, History]:
@@ -152,6 +201,6 @@ def _agree(signal: int) -> int:
 
 def _summary(row: Metrics) -> str:
     """Scores are x 100, as in the tables."""
-    figures = [f"{name} {row[name]:.4g}" for name in ("loss", "val_error") if name in row]
+    figures = [f"{name} {row[name]:.3g}" for name in ("loss", "val_loss") if name in row]
     figures += [f"{name} {100 * row[name]:.1f}" for name in _SCORES_SHOWN if name in row]
     return f"Epoch {row['epoch']}: {', '.join(figures)}"

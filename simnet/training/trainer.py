@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -75,7 +75,10 @@ class TrainState(NamedTuple):
 
 
 class Trainer(Generic[Model]):
-    def __init__(self, task: Task[Model], config: TrainingConfig) -> None:
+    def __init__(
+        self, task: Task[Model], config: TrainingConfig, before: "Trainer | None" = None
+    ) -> None:
+        """It shares any copy of the images on the device with the stage `before` it."""
         self.task, self.config, self._mesh = task, config, global_mesh()
         numbers = self._batches(epoch=0)["images"]
         self.steps_per_epoch = len(numbers)
@@ -86,7 +89,11 @@ class Trainer(Generic[Model]):
         self._schedule = make_schedule(config, config.epochs * len(numbers))
         fixed = {n: array for n, array in weights_of(task.model).items() if n not in self._rates}
         self._fixed = self.place(fixed)
-        self._resident = self.place(task.images) if _fits_on_device(task.images) else None
+        self._resident: Array | None
+        if before and before.task.images is task.images:
+            self._resident = before._resident
+        else:
+            self._resident = self.place(task.images) if _fits_on_device(task.images) else None
 
         on_cpu = jax.default_backend() == "cpu"
         image = jax.tree.leaves(self._images(np.zeros(1, int)))
@@ -104,6 +111,15 @@ class Trainer(Generic[Model]):
         trained = {name: weights[name] for name in self._rates}
         zero = np.float32(0)
         return self.place(TrainState(np.int32(0), trained, self._start(trained), zero, zero))  # type: ignore[arg-type]
+
+    def learning_rate(self, step: int) -> float:
+        """That of the step which ended at this count."""
+        return float(f"{self._learning_rates[step - 1]:.6g}")
+
+    @cached_property
+    def _learning_rates(self) -> Float[np.ndarray, " steps"]:
+        steps = np.arange(self.config.epochs * self.steps_per_epoch)
+        return np.broadcast_to(jax.jit(self._schedule)(steps), steps.shape)
 
     def place(self, tree: Any) -> Any:
         """A copy of each array on every device."""

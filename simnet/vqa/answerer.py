@@ -28,6 +28,7 @@ from simnet.runtime import Precision
 from simnet.saved.models import (
     DESCRIPTION_FILE,
     EncoderRecord,
+    locate,
     read_description,
     read_model,
     read_record,
@@ -122,7 +123,7 @@ class Answerer:
     ) -> "Answerer":
         settled = runtime.start(runtime.RuntimeConfig(precision))
         local = None if encoder_weights is None else Path(encoder_weights)
-        folder = Path(folder).expanduser()
+        folder = locate(Path(folder))
         description, (weights, keys) = AnswererDescription.read(folder), read_model(folder)
         network = restore(folder, partial(description.new_network, 0, settled), weights)
         return cls(description, network, local, settled, keys)
@@ -144,16 +145,23 @@ class Answerer:
 
     def answer_all(self, table: QuestionTable, features: RegionArray) -> list[str]:
         """The likeliest answer to each of the table's questions."""
+        return self.likeliest(self.logits(table, features))
+
+    def likeliest(self, logits: Float[np.ndarray, "questions answers"]) -> list[str]:
+        return [self.description.answers[number] for number in logits.argmax(axis=1)]
+
+    def logits(
+        self, table: QuestionTable, features: RegionArray
+    ) -> Float[np.ndarray, "questions answers"]:
         batches = table.batches(_IMAGES_IN_A_BATCH, np.random.default_rng(0))
         capacity, network = capacity_for(batches["words"]), jax.device_put(self.network)
-        best = np.empty(table.questions.max() + 1, int)
+        found = np.empty((table.questions.max() + 1, len(self.description.answers)), np.float32)
         for step, places in enumerate(batches["questions"]):
             reply = _reply(
                 network, features[batches["images"][step]], batches["words"][step], capacity
             )
-            real = places != NO_ITEM
-            best[places[real]] = np.asarray(reply.logits).argmax(axis=-1)[real]
-        return [self.description.answers[number] for number in best]
+            found[places[places != NO_ITEM]] = np.asarray(reply.logits)[places != NO_ITEM]
+        return found
 
     def framing(self, size: int) -> Framing:
         return self._encoder.spec.framing_at(size)

@@ -14,7 +14,8 @@ from simnet.config.commands import FeatureConfig
 from simnet.config.model import MAX_LAYERS, MAX_WIDTH, DropoutConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import TrainingConfig
-from simnet.runtime import HostsConfig, RuntimeConfig
+from simnet.hosts import HostsConfig
+from simnet.runtime import RuntimeConfig
 
 
 @dataclass(frozen=True)

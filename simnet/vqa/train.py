@@ -2,13 +2,14 @@
 
 from collections import Counter
 from functools import partial
-from statistics import mode
+from statistics import fmean, mode
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import logsumexp
 
 from data_tools.io.progress import say
 from data_tools.io.storage import fingerprint
@@ -19,6 +20,7 @@ from data_tools.text.batching import NO_ITEM, Capacity, take
 from data_tools.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from simnet import runtime
 from simnet.config.model import DropoutConfig
+from simnet.hosts import on_all_hosts
 from simnet.models.dropout import Dropout
 from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.weights import with_weights
@@ -34,6 +36,7 @@ _REGIONS_FOR_STATISTICS = 20_000
 _VARIANCE_FLOOR = 0.01  # of the mean variance, so that a nearly dead feature isn't blown up
 
 
+@on_all_hosts
 def run(config: VqaTrainConfig) -> dict[str, Any]:
     """Leave the best model in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
@@ -89,9 +92,15 @@ def build_task(
         return epoch | {"answers": take(targets, epoch["questions"]), "regions": kept}
 
     def validate(network: StackedAttention) -> tuple[float, Metrics]:
-        given = Answerer(description, network).answer_all(asked, images.features)
-        accuracy = float(accuracies(question_set, validation, given).mean())
-        return accuracy, {"accuracy": accuracy}
+        answerer = Answerer(description, network)
+        logits = answerer.logits(asked, images.features)
+        accuracy = float(accuracies(question_set, validation, answerer.likeliest(logits)).mean())
+        losses = [  # as in training, of the questions whose answer the model knows
+            float(logsumexp(row) - row[classes[answer]])
+            for row, question in zip(logits, validation, strict=True)
+            if (answer := mode(question.answers)) in classes
+        ]
+        return accuracy, {"val_loss": fmean(losses or [np.nan]), "accuracy": accuracy}
 
     keys = images.keys[table.images] if len(images.keys) else images.keys
     network = description.new_network(config.training.seed, precision)

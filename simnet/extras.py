@@ -1,0 +1,19 @@
+"""Optional packages. A missing one gets the command that installs it."""
+
+from importlib import import_module
+from typing import Any
+
+from data_tools.errors import InputError
+
+_EXTRAS = {"tensorboardX": ("--tensorboard", "tensorboard"), "gradio": ("simnet app", "app")}
+
+
+def import_extra(package: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        user, extra = _EXTRAS[package]
+        raise InputError(
+            f'{user} needs {package}. In SimNet\'s folder, run: pip install ".[{extra}]"\n'
+            f'With a wheel, run: pip install "THE_WHEEL.whl[{extra}]"'
+        ) from error

@@ -1,0 +1,58 @@
+"""An ablation's table for one column of a two-column paper."""
+
+import math
+from collections.abc import Sequence
+
+from simnet.config.ablation import HEADERS
+from simnet.reports.comparison import Summary
+
+_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_ESCAPES |= {"<": "$<$", ">": "$>$", "|": "$|$"} | {c: f"\\{c}" for c in "&%$#_{}"}
+_MOST_WITH_DEVIATIONS = 4  # columns; more would not fit
+
+
+def latex(summaries: Sequence[Summary], metrics: Sequence[str]) -> str:
+    header = ["Model", *(HEADERS[name] for name in metrics)]
+    columns = [_column(summaries, name, len(metrics)) for name in metrics]
+    rows = zip(map(_label, summaries), *columns, strict=True)
+    seeds = "/".join(map(str, sorted({len(each.runs["CIDEr"].scores) for each in summaries})))
+    note = "One seed." if seeds == "1" else f"Mean of {seeds} seeds."
+    if any("dagger" in cell for column in columns for cell in column):
+        baseline = 1 + next(n for n, each in enumerate(summaries) if not each.gaps)
+        note += rf" $^\dagger$Differs from row {baseline} ($p<0.05$)."
+    lines = [
+        r"% This needs \usepackage{booktabs}. Scores are x 100, with their deviation over seeds.",
+        r"{\small\setlength{\tabcolsep}{2.5pt}%",
+        rf"\begin{{tabular}}{{@{{}}l{'r' * len(metrics)}@{{}}}}",
+        r"\toprule",
+        " & ".join(header) + r" \\",
+        r"\midrule",
+        *(" & ".join(row) + r" \\" for row in rows),
+        r"\bottomrule",
+        rf"\multicolumn{{{len(header)}}}{{@{{}}l@{{}}}}{{\footnotesize {note}}}",
+        r"\end{tabular}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _label(summary: Summary) -> str:
+    """Each varied setting has a line of its own."""
+    arm, escapes = summary.arm, str.maketrans(_ESCAPES)
+    first, *others = (
+        line.translate(escapes) for line in (f"{arm.layers} {arm.start}", *arm.variant.split())
+    )
+    lines = r" \\ \scriptsize ".join([first, *others])
+    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{lines}\end{{tabular}}" if others else first
+
+
+def _column(summaries: Sequence[Summary], metric: str, columns: int) -> list[str]:
+    figures = [each.mean_and_deviation(metric) for each in summaries]
+    best, cells = max(round(mean, 1) for mean, _ in figures), []
+    for each, (mean, deviation) in zip(summaries, figures, strict=True):
+        cell = rf"\textbf{{{mean:.1f}}}" if round(mean, 1) == best else f"{mean:.1f}"
+        differs = each.gaps and (each.gaps[metric].low > 0 or each.gaps[metric].high < 0)
+        mark = r"^\dagger" if differs else r"^{\phantom{\dagger}}"
+        if columns <= _MOST_WITH_DEVIATIONS and not math.isnan(deviation):
+            mark += rf"_{{\pm{deviation:.1f}}}"
+        cells.append(f"{cell}${mark}$")
+    return cells
