@@ -2,7 +2,7 @@
 
 python -m benchmarks.everyday --sources FOLDER
 
-The folder of sources has flickr8k, coco_sample, text/coco.jsonl.gz and text/flickr30k.jsonl.gz.
+The folder of sources has flickr8k, coco_sample and text/coco.jsonl.gz.
 """
 
 import gzip
@@ -18,12 +18,7 @@ FLICKR_VALIDATION = 300
 """As many as COCO's sample has, so that neither outweighs the other."""
 
 
-def main(
-    sources: Path,
-    out: Path = Path("checkpoints/everyday"),
-    coco_lines: int = 32_000,
-    flickr30k_lines: int = 6000,
-) -> None:
+def main(sources: Path, out: Path = Path("checkpoints/everyday"), lines: int = 20_000) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with (out / "photographs.jsonl").open("w", encoding="utf-8") as file:
         for name in ("coco_sample", "flickr8k"):
@@ -33,11 +28,10 @@ def main(
                 path = str(each.path.resolve())
                 record = {"image": path, "split": each.split, "captions": each.captions}
                 print(json.dumps(record), file=file)
-    for name, count in (("coco", coco_lines), ("flickr30k", flickr30k_lines)):
-        with gzip.open(sources / "text" / f"{name}.jsonl.gz", "rt", encoding="utf-8") as file:
-            lines = file.readlines()
-        chosen = np.random.default_rng(0).permutation(len(lines))[:count]
-        (out / f"{name}.jsonl").write_text("".join(lines[n] for n in chosen), encoding="utf-8")
+    with gzip.open(sources / "text" / "coco.jsonl.gz", "rt", encoding="utf-8") as file:
+        groups = file.readlines()
+    chosen = np.random.default_rng(0).permutation(len(groups))[:lines]
+    (out / "coco.jsonl").write_text("".join(groups[n] for n in chosen), encoding="utf-8")
 
 
 if __name__ == "__main__":

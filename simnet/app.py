@@ -109,7 +109,7 @@ class Viewer:
     @cached_property
     def _training(self) -> dict[object, Example]:
         """A model keeps no names, so its training images are found by their captions."""
-        about, found = self._saved.description, {}
+        about, found = self._saved.description, dict[object, list[Example]]()
         with suppress(InputError):
             if settings := recorded_data(self._saved.folder, {}):
                 for example in load_dataset(with_settings(DataSource(), settings)).split("train"):

@@ -207,7 +207,7 @@ def own_share(items: Sequence[Item]) -> Sequence[Item]:
     return items[_peers.number :: _peers.total] if _peers else items
 
 
-def divided(rows: int, work: Callable[[slice], Sequence[Any]]) -> Sequence[np.ndarray]:
+def divided(rows: int, work: Callable[[slice], Sequence[Any]]) -> Sequence[Any]:
     """`work` makes arrays for a slice of the rows. Each process does one, and all get the whole."""
     if not _peers or rows < _peers.total:
         return work(slice(rows))

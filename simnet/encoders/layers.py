@@ -23,6 +23,8 @@ Regions = Float[Array, "images regions region_width"]
 Pooled = Float[Array, "images feature_width"]
 Module = TypeVar("Module", bound=nnx.Module)
 
+_FAST_SCALE = 5 / 7  # half the pixels, and from 224 still a whole number of regions
+
 
 class Network(nnx.Module):
     """From pixels to features. `nnx.Param` selects all weights but the frozen statistics."""
@@ -35,7 +37,7 @@ class Network(nnx.Module):
     def __call__(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike = jnp.float32
     ) -> Float32[Array, "images feature_width"]:
-        return self.pool(self.trunk(self._normalize(pixels, dtype))).astype(jnp.float32)
+        return self.pool(self._last_layer(pixels, dtype)).astype(jnp.float32)
 
     def regions(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike = jnp.float32
@@ -48,8 +50,8 @@ class Network(nnx.Module):
         """The vector and, unless `grid` is 0, that many regions on a side from the same pass."""
         if not grid:
             return ImageFeatures(self(pixels, dtype))
-        last = self.trunk(self._normalize(pixels, dtype))
-        regions = _coarser(self.regions_among(last).astype(jnp.float32), grid)
+        last = self._last_layer(pixels, dtype)
+        regions = _on_grid(self.regions_among(last).astype(jnp.float32), grid)
         return ImageFeatures(self.pool(last).astype(jnp.float32), regions)
 
     def trunk(self, images: Maps) -> Regions:
@@ -61,6 +63,14 @@ class Network(nnx.Module):
 
     def pool(self, regions: Regions) -> Pooled:
         return regions.mean(axis=1, dtype=jnp.float32)
+
+    def _last_layer(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Regions:
+        images = self._normalize(pixels, dtype)
+        if not (self.spec.fast and self.is_convolutional):
+            return self.trunk(images)
+        side = round(_FAST_SCALE * images.shape[1])
+        smaller = jax.image.resize(images, (len(images), side, side, 3), "linear")
+        return _on_grid(self.trunk(smaller), self.spec.finest_grid).astype(dtype)
 
     def _normalize(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Maps:
         mean, deviation = jnp.array([self.spec.mean, self.spec.deviation]).reshape(2, 1, 1, 1, 3)
@@ -168,7 +178,7 @@ def as_regions(maps: Maps) -> Regions:
     return maps.reshape(len(maps), -1, maps.shape[-1])
 
 
-def _coarser(regions: Regions, grid: int) -> Regions:
+def _on_grid(regions: Regions, grid: int) -> Regions:
     """Each new region is the mean of the old ones under it, by the area that they share."""
     side = math.isqrt(regions.shape[1])
     shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(1)

@@ -24,13 +24,15 @@ from simnet.encoders.layers import (
     PackedDense,
     Pooled,
     Regions,
-    affine,
     along_channels,
     as_regions,
     parameter,
 )
+from simnet.encoders.merging import Groups, merge
 
 Tokens = Float[Array, "images _tokens width"]
+Keys = Float[Array, "images _tokens head_width"]
+Sizes = Float[Array, "images _tokens"]
 
 
 def _swiglu(x: Array) -> Array:
@@ -71,9 +73,10 @@ class ViT(Network):
     def trunk(self, images: Maps) -> Tokens:
         parts = self.vision_model
         tokens = parts["embeddings"](images)
+        encoder = parts["encoder"].merging if self.spec.fast else parts["encoder"]
         if self.config.family == "clip":
-            return parts["encoder"](parts["pre_layrnorm"](tokens))
-        return parts["post_layernorm"](parts["encoder"](tokens))
+            return encoder(parts["pre_layrnorm"](tokens))
+        return parts["post_layernorm"](encoder(tokens))
 
     def regions_among(self, tokens: Tokens) -> Regions:
         return tokens if self.config.family == "siglip" else tokens[:, 1:]
@@ -122,6 +125,14 @@ class Blocks(nnx.Module):
             tokens = block(tokens)
         return tokens
 
+    def merging(self, tokens: Tokens) -> Tokens:
+        """An approximation, with under half the arithmetic."""
+        groups = Groups.singles(*tokens.shape[:2])
+        for depth, block in zip(np.linspace(0, 1, len(self.layers)), self.layers, strict=True):
+            tokens, groups = merge(*block.attend(tokens, sizes=groups.sizes), groups, depth)
+            tokens = block.feed_forward(tokens)
+        return groups.spread(tokens)
+
 
 class Block(nnx.Module):
     def __init__(self, config: ViTConfig) -> None:
@@ -133,8 +144,15 @@ class Block(nnx.Module):
 
     def __call__(self, tokens: Tokens, wanted: slice = slice(None)) -> Tokens:
         """The new states of the `wanted` tokens."""
-        attended = self.self_attn(self.layer_norm1(tokens), wanted)
-        tokens = tokens[:, wanted] + _scaled(attended, self.layer_scale1)
+        return self.feed_forward(self.attend(tokens, wanted)[0])
+
+    def attend(
+        self, tokens: Tokens, wanted: slice = slice(None), sizes: Sizes | None = None
+    ) -> tuple[Tokens, Keys]:
+        attended, keys = self.self_attn(self.layer_norm1(tokens), wanted, sizes)
+        return tokens[:, wanted] + _scaled(attended, self.layer_scale1), keys
+
+    def feed_forward(self, tokens: Tokens) -> Tokens:
         return tokens + _scaled(self.mlp(self.layer_norm2(tokens)), self.layer_scale2)
 
 
@@ -145,9 +163,8 @@ class PoolingHead(nnx.Module):
         self.layernorm, self.mlp = LayerNorm(config), MLP(config)
 
     def __call__(self, tokens: Tokens) -> Pooled:
-        probes = self.probe[...].astype(tokens.dtype).repeat(len(tokens), axis=0)
-        summary = self.attention(probes, tokens)
-        return (summary + self.mlp(self.layernorm(summary)))[:, 0]
+        summary = self.attention(self.probe[0, 0], tokens)
+        return summary + self.mlp(self.layernorm(summary))
 
 
 class SelfAttention(nnx.Module):
@@ -158,10 +175,13 @@ class SelfAttention(nnx.Module):
         )
         self.out_proj = Dense(width, width)
 
-    def __call__(self, tokens: Tokens, wanted: slice) -> Tokens:
+    def __call__(self, tokens: Tokens, wanted: slice, sizes: Sizes | None) -> tuple[Tokens, Keys]:
+        """The keys are the heads' mean. A merged token draws the attention of all its parts."""
         projected = self.q_proj(tokens[:, wanted]), self.k_proj(tokens), self.v_proj(tokens)
-        dtype = self.q_proj.kernel.dtype if isinstance(self.q_proj, PackedDense) else None
-        return self.out_proj(_attend(self.heads, *projected, dtype))
+        queries, keys, values = (x.reshape(*x.shape[:2], self.heads, -1) for x in projected)
+        dtype = self.q_proj.kernel.dtype if isinstance(self.q_proj, PackedDense) else keys.dtype
+        mixed = _attend(queries, keys, values, None if sizes is None else jnp.log(sizes), dtype)
+        return self.out_proj(mixed.reshape(projected[0].shape)), keys.mean(axis=2)
 
 
 class ProbeAttention(nnx.Module):
@@ -170,10 +190,16 @@ class ProbeAttention(nnx.Module):
         self.in_proj_weight, self.in_proj_bias = parameter(3 * width, width), parameter(3 * width)
         self.out_proj = Dense(width, width)
 
-    def __call__(self, probes: Tokens, tokens: Tokens) -> Tokens:
-        weights, biases = (jnp.split(p[...], 3) for p in (self.in_proj_weight, self.in_proj_bias))
-        projected = map(affine, (probes, tokens, tokens), weights, biases)
-        return self.out_proj(_attend(self.heads, *projected))
+    def __call__(self, probe: Float[Array, " width"], tokens: Tokens) -> Pooled:
+        """With one query, it is cheaper to project that and the result than every token."""
+        width = len(probe)
+        to_query, to_key, to_value = self.in_proj_weight[...].reshape(3, self.heads, -1, width)
+        query_bias, _, value_bias = self.in_proj_bias[...].reshape(3, self.heads, -1)
+        query = (to_query @ probe + query_bias) * (width // self.heads) ** -0.5
+        logits = jnp.einsum("ntw,hw->nht", tokens, jnp.einsum("hd,hdw->hw", query, to_key))
+        means = jax.nn.softmax(logits) @ tokens
+        values = jnp.einsum("nhw,hdw->nhd", means, to_value) + value_bias[None]
+        return self.out_proj(values.reshape(-1, width).astype(tokens.dtype))
 
 
 class MLP(nnx.Module):
@@ -204,24 +230,29 @@ def _scaled(tokens: Tokens, scale: nnx.Param | None) -> Tokens:
 
 
 def _attend(
-    heads: int, queries: Tokens, keys: Tokens, values: Tokens, dtype: DTypeLike | None = None
-) -> Tokens:
+    queries: Float[Array, "images wanted heads width"],
+    keys: Float[Array, "images tokens heads width"],
+    values: Float[Array, "images tokens heads width"],
+    bias: Float[Array, "images tokens"] | None,
+    dtype: DTypeLike,
+) -> Float[Array, "images wanted heads width"]:
     """On a CPU, the products are in `dtype`."""
-    by_head = [part.reshape(*part.shape[:2], heads, -1) for part in (queries, keys, values)]
     if jax.default_backend() != "cpu":
-        return jax.nn.dot_product_attention(*by_head).reshape(queries.shape)
-    dtype, multiply = dtype or queries.dtype, partial(jnp.matmul, preferred_element_type="f4")
+        bias = None if bias is None else bias[:, None, None, :]
+        return jax.nn.dot_product_attention(queries, keys, values, bias)
+    multiply = partial(jnp.matmul, preferred_element_type="f4")
 
-    def of_one_image(parts: list[Array]) -> Array:
-        query, key, value = (part.swapaxes(0, 1) for part in parts)
+    def of_one_image(parts: tuple[Any, ...]) -> Array:
+        query, key, value = (part.swapaxes(0, 1) for part in parts[:3])
         query *= query.shape[-1] ** -0.5
         logits = multiply(query.astype(dtype), key.swapaxes(1, 2).astype(dtype))
+        logits = logits if bias is None else logits + parts[3][None, None, :]
         weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
         mixed = multiply(weights.astype(dtype), value.astype(dtype))
         return (mixed / weights.sum(axis=-1, keepdims=True)).swapaxes(0, 1)
 
     # One image's logits stay in the cache, which makes this over twice as quick as JAX's own.
-    return jax.lax.map(of_one_image, by_head).reshape(queries.shape).astype(queries.dtype)
+    return jax.lax.map(of_one_image, (queries, keys, values, bias)).astype(queries.dtype)
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:

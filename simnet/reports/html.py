@@ -32,7 +32,7 @@ def render(template: str, **values: Any) -> str:
 def thumbnail(path: Path | None) -> str | None:
     """None for a picture that is missing or damaged: its captions are still worth showing."""
     with suppress(InputError):
-        return path and data_url(load_thumbnail(path, _THUMBNAIL_SIZE), "jpeg")
+        return data_url(load_thumbnail(path, _THUMBNAIL_SIZE), "jpeg") if path else None
     return None
 
 

@@ -81,8 +81,8 @@ def write_card(folder: Path, run: Mapping[str, Any], recipe: Mapping[str, Any]) 
 
 def _scores(result: Mapping[str, Any]) -> dict[str, float]:
     found = {name: result.get(name) for name in (*PSI_METRICS, "accuracy")}
-    if errors := result.get("errors"):
-        return {"Squared error in ψ": round(100 * e, 3) for e in [errors["network"]["all"]] if e}
+    if "errors" in result and (error := result["errors"]["network"]["all"]) is not None:
+        return {"Squared error in ψ": round(100 * error, 3)}
     return {name: round(100 * value, 1) for name, value in found.items() if value is not None}
 
 

@@ -51,7 +51,7 @@ def run(config: ReportConfig) -> None:
         raise InputError(f"--out {config.out} is a folder. Name a file, such as report.html.")
     data_flags = settings_of(config.source) | settings_of(config.extraction)
     data, split = {n: v for n, v in config.given.items() if n in data_flags}, config.split
-    ablations, folders, typed_names = {}, [], {}
+    ablations, folders, typed_names = {}, [], dict[Path, str]()
     for typed in config.runs:
         if ((folder := locate(typed).resolve()) / RECIPE_FILE).exists():
             ablations[folder.name], first_seeds = _ablation(folder)
@@ -64,7 +64,8 @@ def run(config: ReportConfig) -> None:
         init = recorded_settings(folder).get("init")
         if isinstance(init, str) and (Path(init) / QUADRUPLES_FILE).exists():
             kinds[Path(init).resolve()] = PRETRAINED
-    root = os.path.commonpath([each.parent for each in kinds if each not in typed_names] or ["/"])
+    parents = [each.parent for each in kinds if each not in typed_names]
+    root = os.path.commonpath(parents or [Path()])
 
     towers, captioners = [], []
     examples: list[Example] = []

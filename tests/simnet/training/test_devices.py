@@ -90,12 +90,12 @@ def test_a_signal_to_one_host_stops_both(finetune, tmp_path):
 SHARES = """
 import json, sys, jax, numpy as np
 from flax import nnx
-from simnet import runtime
+from simnet import hosts
 from simnet.config.training import TrainingConfig
 from simnet.training.trainer import Task
 from simnet.training.trainer import Trainer
 
-runtime.join_hosts(runtime.HostsConfig(sys.argv[1], 2, int(sys.argv[2])))
+hosts.join_hosts(hosts.HostsConfig(sys.argv[1], 2, int(sys.argv[2])))
 read, held = set(), []
 
 class Images:
@@ -145,8 +145,7 @@ def test_an_accelerators_code_paths_match(
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr(trainer, "_fits_on_device", lambda images: True)
     monkeypatch.setattr(trainer, "_STEPS_ON_ACCELERATOR", 3)
-    with jax.default_matmul_precision("highest"):
-        simnet_json(*finetune, "--precision", "float32", "--out", tmp_path)
+    simnet_json(*finetune, "--precision", "float32", "--out", tmp_path)
     assert_same_run(tmp_path, on_one_device, tolerance=1e-3)
 
 
