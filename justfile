@@ -54,7 +54,7 @@ similarity data *flags:
     "{{ bin }}/simnet" ablate --config benchmarks/configs/simnet.toml --out checkpoints/simnet --data "$@"
     "{{ bin }}/python" -m benchmarks.searches --ablation checkpoints/simnet --table checkpoints/searches.csv
 
-# The shipped model's recipe
+# The best pooled decoder
 best data *flags:
     "{{ bin }}/simnet" finetune --preset best --precision bfloat16 --out checkpoints/best --data "$@"
     "{{ bin }}/simnet" evaluate --model checkpoints/best --split test

@@ -1,37 +1,53 @@
-"""The shipped model, adapted to 200 drawn scenes, beside its recipe trained from scratch.
+"""The shipped model, adapted with default flags to a few photographs.
 
-python -m benchmarks.adapting
+python -m benchmarks.adapting --sources FOLDER
+
+The folder of sources has flickr8k and ucm. Features in features/NAME-siglip.npz save encoding.
 """
 
-import statistics
+import json
 import tempfile
 from pathlib import Path
 
-from data_tools.datasets.scenes import write_scenes
+import numpy as np
+import tyro
+
+from data_tools.datasets import DataSource, load_dataset
 from simnet import api
-from simnet.reports.comparison import markdown
-
-SCENES, SEEDS, EPOCHS = 250, 3, 3  # 200 of the scenes are for training
-STARTS = {"From scratch": {}, "Adapted": {"init": "shipped", "extend_vocabulary": True}}
 
 
-def test_score(folder, start, seed):
-    recipe = {"preset": "best", "batch_size": 32, "epochs": EPOCHS, **STARTS[start]}
-    api.finetune(
-        data=folder / "scenes", seed=seed, out=(out := folder / f"{start}-{seed}"), **recipe
-    )
-    return 100 * api.evaluate(model=out)["CIDEr"]
+def few(source: Path, split: str, count: int, seed: int, out: Path) -> Path:
+    """A user's whole data set: SimNet takes its validation images from among these."""
+    examples = load_dataset(DataSource(source)).split(split)
+    with out.open("w", encoding="utf-8") as file:
+        for number in np.random.default_rng(seed).permutation(len(examples))[:count]:
+            record = {"image": str(examples[number].path), "captions": examples[number].captions}
+            print(json.dumps(record), file=file)
+    return out
 
 
-def main(folder):
-    write_scenes(folder / "scenes", SCENES)
-    table = [["Start", "Test CIDEr"]]
-    for start in STARTS:
-        scores = [test_score(folder, start, seed) for seed in range(SEEDS)]
-        table.append([start, f"{statistics.mean(scores):.0f} ± {statistics.stdev(scores):.0f}"])
-    print(markdown(table))
+def main(sources: Path, seeds: int = 3) -> None:
+    print("| Data | Start | Test CIDEr of each seed |\n|---|---|---|")
+    for name, split, count in (("flickr8k", "val", 100), ("ucm", "train", 200)):
+        source, features = sources.resolve() / name, sources / f"features/{name}-siglip.npz"
+        features = features if features.exists() else None
+        test = {"data": source, "features": features, "split": "test"}
+        print(
+            f"| {name} | Not adapted | {100 * api.evaluate(model='shipped', **test)['CIDEr']:.1f} |"
+        )
+        starts = {"Adapted": {"init": "shipped"}}
+        if name == "ucm":
+            starts["From scratch"] = {"from_scratch": True, "batch_size": 32}
+        for start, flags in starts.items():
+            scores = []
+            for seed in range(seeds):
+                with tempfile.TemporaryDirectory() as scratch:
+                    data = few(source, split, count, seed, Path(scratch, "few.jsonl"))
+                    out = Path(scratch, "run")
+                    api.finetune(data=data, features=features, seed=seed, out=out, **flags)
+                    scores.append(f"{100 * api.evaluate(model=out, **test)['CIDEr']:.1f}")
+            print(f"| {name} | {start} | {', '.join(scores)} |", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    tyro.cli(main, description=__doc__)

@@ -1,12 +1,10 @@
-"""Time each encoder from JPEG files to features, in turns with channels-last PyTorch.
+"""Time each encoder from JPEG files to features, in turns with PyTorch and ONNX Runtime.
 
 python -m benchmarks.encoders [--encoders resnet50 siglip] [--precision bfloat16]
 """
 
 import os
-import statistics
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,20 +14,17 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnxruntime
 import torch
 import tyro
 from jaxtyping import Float32
 from PIL import Image
-from safetensors.numpy import load_file, save_file
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.measures import apart, matrix_rate, peak_gigabytes
+from benchmarks.measures import describe, machine, seconds
 from benchmarks.pytorch_encoders import NETWORKS, random_network
 from data_tools.io.images import load_image
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
-from simnet.encoders.loading import Encoder
-from simnet.encoders.networks import build_network
 from simnet.encoders.streaming import encode_each
 from simnet.encoders.weights import Checkpoint
 from simnet.runtime import Precision
@@ -42,8 +37,8 @@ class Config:
     encoders: tuple[str, ...] = tuple(NETWORKS)
     precision: Precision = "float32"
     images: int | None = None
-    """In each turn. None: 8 on a CPU, and 1,024 on a GPU."""
-    turns: int = 5
+    """In each turn. None: 64 on a CPU, and 1,024 on a GPU."""
+    turns: int = 3
 
 
 def draw_jpegs(folder: Path, count: int) -> list[Path]:
@@ -65,95 +60,84 @@ def fold_batch_norms(network: nn.Module) -> None:
                 module.add_module(norm_name, nn.Identity())
 
 
-@torch.inference_mode()
-def pytorch_features(
-    network: nn.Module, spec: EncoderSpec, paths: Sequence[Path], batch_size: int
+def peer_features(
+    network: Callable[[np.ndarray], Rows], spec: EncoderSpec, batch_size: int, paths: Sequence[Path]
 ) -> Rows:
     """The same decoder as ours, in threads, so that the networks are what differs."""
-    like = next(network.parameters())
-    mean, deviation = torch.tensor([spec.mean, spec.deviation], device=like.device)
     features = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         pictures = pool.map(partial(load_image, size=spec.image_size), paths)
         while batch := list(islice(pictures, batch_size)):
-            pixels = torch.from_numpy(np.stack(batch)).to(like.device)
-            images = ((pixels / 255 - mean) / deviation).to(like.dtype).permute(0, 3, 1, 2)
-            features.append(network(images)[0].float())
-    return torch.cat(features).cpu().numpy()
+            features.append(network(np.stack(batch)))
+    return np.concatenate(features)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+class FromPixels(nn.Module):
+    def __init__(self, network: nn.Module, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("scale", torch.tensor([spec.mean, spec.deviation]))
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        images = ((pixels / 255 - self.scale[0]) / self.scale[1]).to(self.scale.dtype)
+        return self.network(images.permute(0, 3, 1, 2))[0].float()
+
+    @torch.inference_mode()
+    def of_array(self, pixels: np.ndarray) -> Rows:
+        return self(torch.from_numpy(pixels).to(self.scale.device)).cpu().numpy()
 
 
-def describe(values: Sequence[float], digits: int) -> str:
-    middle, low, high = statistics.median(values), min(values), max(values)
-    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+def exported(peer: FromPixels, spec: EncoderSpec, file: Path) -> Callable[[np.ndarray], Rows]:
+    example = torch.zeros(2, spec.image_size, spec.image_size, 3, dtype=torch.uint8)
+    axes = {"pixels": {0: "images"}}
+    torch.onnx.export(peer, example, file, input_names=["pixels"], dynamic_axes=axes, dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = os.cpu_count()
+    session = onnxruntime.InferenceSession(file, options)
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
 
-def our_encoder(name: str, weights: Path, precision: Precision) -> Encoder:
-    checkpoint = Checkpoint(ENCODERS[name], weights, load_file(weights), "random")
-    return Encoder(build_network(checkpoint), "random", precision)
+def at_its_best(network, spec: EncoderSpec, sizes: Sequence[int], paths: Sequence[Path]):
+    """With the batch size that suits it."""
+    forms, few = [partial(peer_features, network, spec, n) for n in sizes], paths[: max(sizes)]
+    for form, size in zip(forms, sizes, strict=True):
+        form(few[:size])
+    return min(forms, key=lambda form: seconds(partial(form, few)))
 
 
-def prepare(peer: nn.Module, precision: Precision, device: str) -> nn.Module:
-    fold_batch_norms(peer)
-    return peer.to(device, getattr(torch, precision), memory_format=torch.channels_last)
+def ours(checkpoint: Checkpoint, precision: Precision, fast: bool):
+    encoder = checkpoint.load(precision, fast)
 
+    def features(paths: Sequence[Path]) -> Rows:
+        encoded = encode_each(encoder, paths, batch_size=encoder.batch_size)
+        return np.stack([row.vectors for row in encoded])
 
-def our_peak(name: str, weights: Path, paths: Sequence[Path], config: Config) -> float:
-    list(encode_each(our_encoder(name, weights, config.precision), paths))
-    return peak_gigabytes()
-
-
-def their_peak(name: str, paths: Sequence[Path], config: Config, device: str) -> float:
-    peer = prepare(random_network(name), config.precision, device)
-    pytorch_features(peer, ENCODERS[name], paths, len(paths))
-    return peak_gigabytes()
+    return features
 
 
 def compare(name: str, paths: Sequence[Path], config: Config, device: str) -> None:
-    spec, peer = ENCODERS[name], random_network(name)
-    state, weights = peer.state_dict(), paths[0].with_name("weights.safetensors")
-    save_file({key: state[key].numpy() for key in state if state[key].is_floating_point()}, weights)
-    encoder = our_encoder(name, weights, config.precision)
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        peer(torch.zeros(1, 3, spec.image_size, spec.image_size))
-    prepare(peer, config.precision, device)
+    spec, network = ENCODERS[name], random_network(name)
+    state = network.state_dict().items()
+    tensors = {key: value.numpy().copy() for key, value in state if value.is_floating_point()}
+    checkpoint = Checkpoint(spec, Path(name), tensors, "random")
+    fold_batch_norms(network)
+    peer, sizes = FromPixels(network, spec).eval(), (2, 8) if device == "cpu" else (64, 256)
+    sides = {"exact": ours(checkpoint, config.precision, False)}
+    if device == "cpu":  # in float32, which is all that it has there
+        session = exported(peer, spec, paths[0].with_name("network.onnx"))
+        sides["onnx"] = at_its_best(session, spec, sizes, paths)
+    peer.to(device, getattr(torch, config.precision), memory_format=torch.channels_last)
+    sides["pytorch"] = at_its_best(peer.of_array, spec, sizes, paths)
+    found, *expected = (torch.tensor(side(paths[:2])) for side in sides.values())
+    cosine = min(torch.cosine_similarity(found, each).min() for each in expected)
+    sides["fast"] = ours(checkpoint, config.precision, True)
+    sides["fast"](paths[:2])
 
-    def ours(paths: Sequence[Path] = paths) -> Rows:
-        return np.stack(
-            [row.vectors for row in encode_each(encoder, paths, batch_size=encoder.batch_size)]
-        )
-
-    # PyTorch gets the better of two batch sizes.
-    sizes = (2, 8) if device == "cpu" else (64, 256)
-    peers = [partial(pytorch_features, peer, spec, paths, size) for size in sizes]
-    for size in sizes:  # to warm up
-        expected = pytorch_features(peer, spec, paths[:size], size)
-    theirs = min(peers, key=seconds)
-
-    batch = paths[: encoder.batch_size]
-    first_call = seconds(partial(ours, batch))
-    start = time.perf_counter()
-    found = ours(batch)
-    compiling = first_call - (time.perf_counter() - start)
-    cosine = torch.cosine_similarity(torch.tensor(found), torch.tensor(expected[: len(found)]))
-
-    turns = [(seconds(ours), seconds(theirs)) for _ in range(config.turns)]
-    rates = [describe([len(paths) / turn[side] for turn in turns], 1) for side in (0, 1)]
-    ratio = describe([their_time / our_time for our_time, their_time in turns], 2)
-    peaks = (
-        apart(our_peak, name, weights, batch, config),
-        apart(their_peak, name, batch, config, device),
-    )
-    speeds = len(paths) / np.median(turns, axis=0)
-    shares = speeds * counter.get_total_flops() / matrix_rate(config.precision)
-    cells = [name, *rates, ratio, f"{compiling:.1f} s", "{:.1f} / {:.1f}".format(*peaks)]
-    cells += ["{:.0%} / {:.0%}".format(*shares), f"{cosine.min():.6f}"]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    turns = [{n: seconds(partial(f, paths)) for n, f in sides.items()} for _ in range(config.turns)]
+    cells = [f"`{name}`", f"{np.median([len(paths) / turn['exact'] for turn in turns]):.1f}"]
+    for own, other in (("exact", "pytorch"), ("exact", "onnx"), ("fast", "pytorch")):
+        cells.append(describe([t[other] / t[own] for t in turns], 2) if other in sides else "")
+    print(f"| {' | '.join(cells)} | {cosine:.6f} |", flush=True)
 
 
 def main(config: Config) -> None:
@@ -166,14 +150,14 @@ def main(config: Config) -> None:
     torch.backends.cudnn.benchmark = True
     if device == "cuda":
         torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default
-    count = config.images or (8 if device == "cpu" else 1024)
+    count = config.images or (64 if device == "cpu" else 1024)
 
     print(
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {config.precision}, JAX "
-        f"{jax.__version__}, PyTorch {torch.__version__}. Both have the same random weights.\n"
-        f"Images a second: the median (and range) of {config.turns} turns over {count} JPEGs.\n\n"
-        "| Encoder | SimNet | PyTorch | Ratio | Compiling | Peak GB | Share of rate | Cosine |\n"
-        "|---|---|---|---|---|---|---|---|"
+        f"{machine()}, {jax.devices()[0].device_kind}, {config.precision}, JAX {jax.__version__}, "
+        f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}.\n"
+        f"The median (and range) of {config.turns} turns over {count} JPEGs, with random weights."
+        "\n\n| Encoder | Images a second | Over PyTorch | Over ONNX Runtime | `--fast` over "
+        "PyTorch | Cosine |\n|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as folder:
         paths = draw_jpegs(Path(folder), count)

@@ -1,10 +1,31 @@
-"""What the benchmarks measure beside time."""
+"""What the benchmarks measure, and how they print it."""
 
 import multiprocessing
+import os
+import platform
 import re
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+
+def seconds(work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def describe(values, digits: int) -> str:
+    middle, low, high = statistics.median(values), min(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def machine() -> str:
+    """On Linux. A virtual machine may give only the family of its processor."""
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    name, family = facts.get("model name", platform.machine()), facts.get("cpu family")
+    return f"{name} (family {family}, model {facts.get('model')}), {os.cpu_count()} cores"
 
 
 def peak_gigabytes() -> float:

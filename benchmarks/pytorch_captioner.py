@@ -89,6 +89,12 @@ class SimilarityNetwork(nn.Module):
         readings = self.read(features, targets), self.read(other_features, other_targets)
         return functional.mse_loss(self.head(torch.hstack([cos[:, None], *readings])).float(), psi)
 
+    def loss_in_one_pass(self, features, targets, other_features, other_targets, cos, psi):
+        """Larger products, but the shorter captions are padded to the others' length."""
+        both = nn.utils.rnn.pad_sequence([targets, other_targets], padding_value=NO_WORD)
+        readings = self.read(torch.cat([features, other_features]), both.flatten(1)).chunk(2)
+        return functional.mse_loss(self.head(torch.hstack([cos[:, None], *readings])).float(), psi)
+
 
 @torch.inference_mode()
 def beam_search(tower, features, beam_size, max_length, *regions):

@@ -6,10 +6,10 @@ of the work at a time, so that both meet the same machine.
 
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args
@@ -18,7 +18,7 @@ import numpy as np
 import tyro
 
 from benchmarks.made_up import write_made_up
-from benchmarks.measures import matrix_rate, peak_gigabytes
+from benchmarks.measures import describe, machine, matrix_rate, peak_gigabytes, seconds
 from data_tools.io.progress import say
 from data_tools.text.tokenizer import detokenize
 from data_tools.text.vocabulary import CaptionTable
@@ -47,7 +47,9 @@ class Flags:
     width: int = 512
     transformer_width: int = 256
     images: int = 6000
-    """For training, in the made-up data."""
+    """For training."""
+    compiled: bool = True
+    """Try torch.compile, which takes minutes."""
     model: Path | None = None
     """Another model for a beam to decode with."""
 
@@ -59,8 +61,9 @@ class Setting:
         layers = next((each for each in ("2ST", "3TF") if work.startswith(each)), "ST")
         width = flags.transformer_width if layers == "3TF" else flags.width
         typed = {"data": flags.data, "features": flags.features, "hidden_size": width}
-        typed |= {"from_scratch": True, "layers": layers, "epochs": 1}
+        typed |= {"from_scratch": True, "layers": layers, "epochs": 1, "limit": flags.images}
         typed |= {"dropout": 0.5, "input_dropout": 0.0, "weight_decay": 0.0}  # as the peer has them
+        self.compiled = flags.compiled
         self.work, self.model = work, flags.model or folder / layers
         self.config = configure(FinetuneConfig, typed | {"out": folder / work})
         self.corpus = corpus = load_training_data(self.config, "float32")
@@ -89,8 +92,6 @@ class Setting:
 
 def ours(setting):
     """Yield once when compiled, then the items of each turn, and last what else there is to say."""
-    from functools import partial
-
     import jax
     from flax import nnx
 
@@ -213,28 +214,33 @@ def pytorch(setting, precision):
         buckets = [[n] * (each[..., 0] >= 0).sum() for n, each in enumerate(epoch["targets"])]
     optimizer = torch.optim.Adam(model.parameters(), 2e-3, fused=True)
 
-    def train(buckets):
+    def train(buckets, loss_of):
         for rows in buckets:
             optimizer.zero_grad()
             with autocast:
-                loss = model.loss(*batch(rows))
+                loss = loss_of(*batch(rows))
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimizer.step()
         loss.item()
         return sum(map(len, buckets))
 
+    forms = {"eager": model.loss}
+    forms |= {"one pass": model.loss_in_one_pass} if setting.work == "pretrain" else {}
+    if setting.compiled:
+        forms |= {f"{name}, compiled": torch.compile(f, dynamic=True) for name, f in forms.items()}
     # oneDNN and cuDNN prepare each length once.
-    yield train(
-        {
-            lengths[rows].max() if batch is inputs else n % 8: rows
-            for n, rows in enumerate(buckets)
-        }.values()
-    )
+    kinds = {lengths[r].max() if batch is inputs else n % 4: r for n, r in enumerate(buckets)}
+    sample, trials = buckets[len(buckets) // 12 :: len(buckets) // 6 + 1], {}
+    for name, form in forms.items():
+        train([*kinds.values(), *sample], form)
+        trials[name] = seconds(partial(train, sample, form))
+    fastest = min(trials, key=trials.get)
+    yield
     for turn in range(TURNS):  # every turn gets short and long buckets alike
         share = buckets[turn::TURNS]
-        yield train([share[place] for place in generator.permutation(len(share))])
-    yield None
+        yield train([share[place] for place in generator.permutation(len(share))], forms[fastest])
+    yield f"PyTorch {fastest}"
 
 
 def serve(side, flags, work, folder, pipe, *more):
@@ -266,24 +272,24 @@ def compare(flags, work, folder):
     precision, _ = first.ask()
     sides = first, Side(pytorch, flags, work, folder, precision)
     sides[1].ask()
-    warm_up = [side.ask()[1] for side in sides]
+    warm_up = [side.ask()[1] for side in sides]  # PyTorch's covers its trials
     turns = np.array([[side.ask() for side in sides] for _ in range(TURNS)])
     extra = [side.ask()[0] for side in sides]
     (our_peak, operations, _), (their_peak, _, rate) = (side.ask(False) for side in sides)
 
-    items, seconds = turns.sum(axis=0).T
-    speeds = items / seconds
+    items, times = turns.sum(axis=0).T
+    speeds = items / times
     ratios = [a[0] / a[1] / (b[0] / b[1]) for a, b in turns if a[0]]
-    note = ""
+    note = extra[1]
     if "beam" in work:
         note = f"{np.mean(np.equal(*extra)):.1%} equal captions"
     elif work != "pretrain":
-        note = f"{seconds[1] / (seconds[0] + extra[0]):.2f} with validation and saving"
+        note += f"; {times[1] / (times[0] + extra[0]):.2f} with validation and saving"
     return [
         f"{work}, {precision}",
         "{:,.0f} / {:,.0f}".format(*speeds),
         f"{speeds[0] / speeds[1]:.2f}",
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        describe(ratios, 2),
         "{:.1f} / {:.1f}".format(*warm_up),
         f"{our_peak:.1f} / {their_peak:.1f}",
         "{:.0%} / {:.0%}".format(*(speeds * operations / rate)) + f" of {rate / 1e9:,.0f}",
@@ -294,6 +300,7 @@ def compare(flags, work, folder):
 def main(flags):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave PyTorch some room
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
+    print(machine())
     header = ["SimNet / PyTorch", "Items a second", "Ratio", "Median turn (range)"]
     rows = [[*header, "Compile and warm up, s", "Peak GB", "Share of GFLOPS", ""]]
     with tempfile.TemporaryDirectory() as scratch:

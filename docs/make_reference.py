@@ -17,7 +17,7 @@ made from the docstrings by `just reference`.
 """
 INTERNAL = {
     "Answerer": {"answer_all", "checkpoint", "framing"},
-    "Captioner": {"attended_encoder"},
+    "Captioner": {"attended_encoder", "load_encoders", "stream_with_features"},
     "Decoding": {"search"},
     "Scores": {"by_group"},
 }

@@ -1,5 +1,7 @@
 """`simnet NAME` runs `python -m simnet.NAME`."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
@@ -38,6 +40,9 @@ def dispatch(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
+    # Imports make a million objects that stay, and collecting among them takes a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     run_command(dispatch, sys.argv[1:])
 
 

@@ -35,6 +35,18 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program that a test needs. CI must have it."""
+
+    def program(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing")
+        return path
+
+    return program
+
+
 @pytest.fixture(autouse=True)
 def without_plugins():
     yield

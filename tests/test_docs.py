@@ -11,6 +11,7 @@ from simnet.config.settings import CommandConfig, flag, hints_of
 from simnet.vqa import config
 
 ROOT = Path(__file__).parents[1]
+OF_OTHER_PROGRAMS = {"--help", "--array", "--logdir", "--include", "--gpus-per-task", "--pty"}
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("checkpoints/shipped/*.md")]
 
 
@@ -33,7 +34,7 @@ def test_links_paths_and_flags_exist(page):
 
     kinds = [each for module in (ablation, commands, config) for each in vars(module).values()]
     kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, CommandConfig)]
-    known = {flag(name) for kind in kinds for name in hints_of(kind)} | {"--help", "--array"}
+    known = {flag(name) for kind in kinds for name in hints_of(kind)} | OF_OTHER_PROGRAMS
     own = "\n".join(
         line for line in text.splitlines() if not re.search("SBATCH|benchmarks\\.", line)
     )

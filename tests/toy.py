@@ -2,6 +2,7 @@
 
 import csv
 import os
+import socket
 import subprocess
 import sys
 
@@ -42,6 +43,12 @@ def with_regions(toy, folder):
     noise = generator.normal(size=(len(regions), 2)).astype(np.float32)
     write_features(folder / "regions.npz", Features(features.names, noise, regions=regions))
     return *toy[:3], folder / "regions.npz"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def start_process(*arguments, cwd=None, preexec_fn=None, **environment):

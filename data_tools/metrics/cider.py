@@ -8,10 +8,8 @@ from numpy import ndarray
 
 from data_tools.metrics.compiling import compiled
 from data_tools.metrics.corpus import ORDERS, Comparisons, Corpus
-from data_tools.metrics.frequencies import Frequencies, rarities
+from data_tools.metrics.frequencies import SCALE, Frequencies, rarities
 
-SCALE = 10
-"""The score of a caption that equals all its references."""
 _SIGMA = 6
 
 

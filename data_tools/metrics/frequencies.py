@@ -11,6 +11,9 @@ from data_tools.errors import InputError
 from data_tools.metrics import keys
 from data_tools.metrics.corpus import Corpus
 
+SCALE = 10
+"""The CIDEr of a caption that equals all its references."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frequencies:

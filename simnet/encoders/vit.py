@@ -122,7 +122,7 @@ class Blocks(nnx.Module):
 
     def __call__(self, tokens: Tokens) -> Tokens:
         for block in self.layers:
-            tokens = block(tokens)
+            tokens = _through(block, tokens)
         return tokens
 
     def merging(self, tokens: Tokens) -> Tokens:
@@ -154,6 +154,9 @@ class Block(nnx.Module):
 
     def feed_forward(self, tokens: Tokens) -> Tokens:
         return tokens + _scaled(self.mlp(self.layer_norm2(tokens)), self.layer_scale2)
+
+
+_through = jax.jit(Block.__call__)  # all blocks then share one trace, which shortens the start
 
 
 class PoolingHead(nnx.Module):

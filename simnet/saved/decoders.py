@@ -154,7 +154,7 @@ class SavedDecoder:
     def index(self) -> "NeighbourIndex | None":
         if not (tensors := self.part("memory")):
             return None
-        from simnet.similarity.index import NeighbourIndex  # it takes a second to load
+        from simnet.similarity.index import NeighbourIndex
 
         try:
             return NeighbourIndex(tensors, self.description.vocabulary)

@@ -12,9 +12,8 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from data_tools.metrics import keys
-from data_tools.metrics.cider import SCALE
 from data_tools.metrics.corpus import ORDERS, Corpus
-from data_tools.metrics.frequencies import count_frequencies, rarities
+from data_tools.metrics.frequencies import SCALE, count_frequencies, rarities
 from data_tools.text.vocabulary import NO_WORD, UNKNOWN, Vocabulary
 
 
@@ -67,7 +66,7 @@ class Phrases:
 
     @cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        """The phrases' keys in order, and their columns. Made late, since hashing may compile."""
+        """The phrases' keys in order, and their columns."""
         rows = self.listed.words.tolist()
         spelled = [" ".join(self._vocabulary[n] for n in row if n >= 0) for row in rows]
         phrase_keys = keys.word_keys(spelled)

@@ -2,6 +2,7 @@ import numpy as np
 
 from data_tools.metrics import keys
 from data_tools.metrics.corpus import Corpus
+from data_tools.metrics.meteor import paraphrases
 
 
 def test_a_phrase_has_one_key_from_text_and_from_tokens_and_shares_it_with_none(random_captions):
@@ -18,3 +19,8 @@ def test_a_phrase_has_one_key_from_text_and_from_tokens_and_shares_it_with_none(
 def test_keys_are_those_that_cached_paraphrase_tables_hold():
     """If they must change, raise the number in the table's file name too."""
     assert keys.word_keys(["a dog"]).tolist() == [0xE6FEB96A21E082C7]
+    phrases = ["", "a", "déjà vu", " two  spaces ", "one two three four five six seven"]
+    lengths = np.array([len(phrase.encode()) for phrase in phrases])
+    text, ends = np.frombuffer("".join(phrases).encode(), np.uint8), lengths.cumsum()
+    in_table = paraphrases.phrase_keys(text, ends - lengths, ends)
+    np.testing.assert_array_equal(keys.word_keys(phrases), in_table)

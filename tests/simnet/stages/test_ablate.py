@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import shutil
@@ -17,12 +16,14 @@ from PIL import Image
 
 from data_tools.metrics.run_table import read_rows
 from simnet.__main__ import dispatch
-from simnet.config.ablation import Grid
+from simnet.config.ablation import HEADERS, Grid
 from simnet.encoders import weights
 from simnet.encoders.catalog import ENCODERS
-from simnet.reports.comparison import markdown
+from simnet.reports.comparison import markdown, summarise
+from simnet.reports.latex import latex
 from simnet.stages import ablate as runner
 from simnet.stages import finetune
+from simnet.stages.ablation_folder import listed_arms
 from simnet.stages.ablation_plan import plan_runs
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 from tests.toy import TINY, write_toy
@@ -76,7 +77,8 @@ def test_the_table_has_each_arms_own_scores(ablation, simnet_json):
     assert tuple(row.values()) == pytest.approx(expected, abs=0.02)
     assert table["scratch"]["verdict"] == "baseline"
     assert "ST shuffled" in (ablation / "table.md").read_text()
-    assert r"Bleu\_4" in (ablation / "table.tex").read_text()
+    assert "Model & B-4 & M & R & C" in (ablation / "table.tex").read_text()
+    assert (ablation / "plot.pdf").read_bytes().startswith(b"%PDF")
     control = json.loads((ablation / "runs/ST_shuffled/seed-1/pretrain/run.json").read_text())
     assert (control["settings"]["shuffle_targets"], control["settings"]["seed"]) == (True, 1)
 
@@ -251,9 +253,7 @@ def test_the_papers_experiments_run_on_miniature_folders(
 
 
 @pytest.mark.slow
-def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is missing")
+def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, program, tmp_path):
     runs = [ablation / f"runs/ST_{start}/seed-0/finetune" for start in ("scratch", "pretrained")]
     page = tmp_path / "report.html"
     assert simnet("report", *runs, "--out", page)[0] == 0
@@ -279,7 +279,7 @@ def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, tmp
         "--no-first-run",
     ]
     command = [
-        browser,
+        program("chromium"),
         *flags,
         f"--user-data-dir={tmp_path / 'profile'}",
         "--dump-dom",
@@ -302,3 +302,43 @@ def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, tmp
         assert len(order) == 24
         assert np.diff(order).min() > -0.11  # the page rounds
         assert np.ptp(order) > 1
+
+
+def study_as_latex(metrics):
+    rows = read_rows((study := ROOT / "benchmarks/study") / "runs.csv")
+    return latex(summarise(rows, *listed_arms(study, rows)), metrics)
+
+
+def test_latex_has_the_best_in_bold_and_marks_the_differences_whose_interval_lacks_zero():
+    with (ROOT / "benchmarks/study/table.csv").open() as file:
+        table = list(csv.DictReader(file))
+    lines = study_as_latex(["CIDEr"]).partition("midrule\n")[2].splitlines()
+    best = max(float(row["CIDEr"]) for row in table)
+    for row, line in zip(table, lines, strict=False):
+        assert line.startswith(f"{row['layers']} {row['start']} & ")
+        assert ("textbf" in line) == (float(row["CIDEr"]) == best)
+        assert (r"^\dagger" in line) == (row["verdict"] in ("better", "worse"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metrics", [["Bleu_4", "METEOR", "ROUGE_L", "CIDEr"], list(HEADERS)])
+def test_the_latex_table_fits_one_column_of_two(metrics, program, tmp_path):
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}"
+        r"\setlength{\columnwidth}{3.25in}\begin{table}\centering"  # as at CVPR
+        f"\n{study_as_latex(metrics)}"
+        r"\end{table}\end{document}"
+    )
+    command = [program("pdflatex"), "-halt-on-error", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "Overfull" not in log
+
+
+@pytest.mark.slow
+def test_a_report_of_an_ablation_leads_with_its_table(ablation, rows_only, simnet, tmp_path):
+    for folder, captioners in ((ablation, 3), (rows_only, 0)):
+        assert simnet("report", folder, "--gallery", 1, "--out", tmp_path / "page.html")[0] == 0
+        page = (tmp_path / "page.html").read_text()
+        assert re.search("<h2>(.*)</h2>", page)[1] == f"Ablation: {folder.name}"
+        assert "ST shuffled" in page
+        assert page.count('<td class="caption">') == captioners

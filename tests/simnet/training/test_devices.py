@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -14,7 +13,7 @@ import pytest
 from simnet.saved.models import read_weights
 from simnet.training import trainer
 from tests.simnet.training.test_interruptions import wait_for_a_save
-from tests.toy import PRETRAINING, TINY, finish, run_process, start_process
+from tests.toy import PRETRAINING, TINY, finish, free_port, run_process, start_process
 
 pytestmark = pytest.mark.slow
 
@@ -38,12 +37,9 @@ def assert_same_run(folder, other, tolerance=1e-4):
         np.testing.assert_allclose(weight, read_weights(other)[name], atol=100 * tolerance)
 
 
-def start_hosts(*command):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    hosts = "--coordinator", address, "--processes", 2, "--process-id"
-    return [start_process(*command, *hosts, number, **devices(2)) for number in (0, 1)]
+def start_hosts(*command, **environment):
+    hosts = "--coordinator", f"127.0.0.1:{free_port()}", "--processes", 2, "--process-id"
+    return [start_process(*command, *hosts, n, **devices(2), **environment) for n in (0, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -118,9 +114,7 @@ print(json.dumps([sorted(read), sorted(held)]))
 
 
 def test_each_host_reads_its_own_rows_and_each_device_holds_a_quarter():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     hosts = [
         subprocess.Popen(
             [sys.executable, "-c", SHARES, address, number],
@@ -146,6 +140,7 @@ def test_an_accelerators_code_paths_match(
         monkeypatch.setattr(trainer, "_fits_on_device", lambda images: True)
     monkeypatch.setattr(trainer, "_STEPS_ON_ACCELERATOR", 3)
     simnet_json(*finetune, "--precision", "float32", "--out", tmp_path)
+    assert jax.config.jax_default_matmul_precision == "highest"
     assert_same_run(tmp_path, on_one_device, tolerance=1e-3)
 
 

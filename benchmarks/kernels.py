@@ -1,0 +1,111 @@
+"""What each piece of tuned arithmetic buys: a step's gradient with its plain form in its place.
+
+python -m benchmarks.kernels
+"""
+
+from contextlib import nullcontext
+from functools import partial
+from unittest.mock import patch
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import tyro
+from flax import nnx
+
+from benchmarks.measures import describe, machine, seconds
+from data_tools.text.batching import capacity_of
+from data_tools.text.vocabulary import END, NO_WORD
+from simnet.config.model import DropoutConfig, ModelConfig
+from simnet.models import layers
+from simnet.models.decoder import LayeredDecoder
+from simnet.models.kernels import linear, packing
+from simnet.models.weights import weights_of
+from simnet.runtime import Precision
+from simnet.training import objectives
+from tests.simnet.models import plain
+
+BATCH, FEATURES, WORDS, STEPS = 128, 2048, 2500, 17
+
+
+def scanned(cell, precision, kernel, projected, source, initial, packed):
+    def step(state, inputs):
+        gates = cell.combine(inputs, linear.matmul(state[0], kernel, precision))
+        return (state := cell.update(gates, state)), state[0]
+
+    return jax.lax.scan(step, initial, packed.padded(projected[source]))[1][packed.step, packed.row]
+
+
+def optax_loss(logits, targets, smoothing):
+    return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+
+
+def stock_gradient(kernel):
+    """JAX differentiates its function, wherever it was imported."""
+    call = jax.custom_vjp.__call__
+    return patch.object(
+        jax.custom_vjp, "__call__", lambda f, *a: f.fun(*a) if f is kernel else call(f, *a)
+    )
+
+
+PLAIN_FORMS = {
+    "ST": {
+        "the recurrence": partial(patch.object, layers, "recur", scanned),
+        "the products' gradient": partial(stock_gradient, linear.matmul),
+        "the cross-entropy": partial(patch.object, objectives, "cross_entropy", optax_loss),
+    },
+    "3TF": {
+        "the products' gradient": partial(stock_gradient, linear.matmul),
+        "the cross-entropy": partial(patch.object, objectives, "cross_entropy", optax_loss),
+        "the packing's gradient": partial(stock_gradient, packing._move),
+    },
+}
+
+
+def made_up_batch():
+    random = np.random.default_rng(0)
+    lengths, place = (random.poisson(8, (BATCH, 1)) + 3).clip(max=STEPS - 1), np.arange(STEPS)
+    words = random.choice(WORDS - 3, (BATCH, STEPS), p=(z := 1 / np.arange(1, WORDS - 2)) / z.sum())
+    targets = np.select([place < lengths, place == lengths], [words + 3, END], NO_WORD)
+    images, seeds = random.random((BATCH, FEATURES), "f4"), np.arange(BATCH, dtype=np.uint32)
+    return {"images": images, "targets": targets.astype(np.int32), "seeds": seeds}
+
+
+def compiled(loss, weights, batch, replacing=nullcontext):
+    jax.clear_caches()
+    with replacing():
+        step = jax.jit(jax.grad(loss)).lower(weights, batch).compile()
+    return lambda: [jax.block_until_ready(step(weights, batch)) for _ in range(2)]
+
+
+def compare(layout, width, precision, turns):
+    config, batch = ModelConfig(layout, hidden_size=width), made_up_batch()
+    decoder = LayeredDecoder(config, FEATURES, WORDS, nnx.Rngs(0), precision)
+    capacity, batch = capacity_of(batch["targets"][None]), jax.device_put(batch)
+    rates, network = DropoutConfig(0, 0, 0), objectives.CaptionNetwork(decoder)
+
+    def ours(network, batch):
+        return objectives.caption_loss("cross-entropy", rates, 0, network, batch, capacity)[0]
+
+    def padded(weights, batch):
+        return jnp.sum(plain.losses(config, weights, batch["images"], batch["targets"]))
+
+    tuned = compiled(ours, network, batch)
+    others = {n: compiled(ours, network, batch, form) for n, form in PLAIN_FORMS[layout].items()}
+    if layout == "ST" and precision == "float32":
+        others["anything: plain JAX"] = compiled(padded, jax.device_put(weights_of(decoder)), batch)
+    for name, other in others.items():
+        ratios = [seconds(other) / seconds(tuned) for _ in range(turns)]
+        print(f"| `{layout}` | {name} | {describe(ratios, 2)} |", flush=True)
+
+
+def main(precision: Precision = "float32", turns: int = 9) -> None:
+    print(f"{machine()}, {jax.devices()[0].device_kind}, {precision}, on a made-up batch.\n")
+    print("| Layout | Without | Times as long (range) |\n|---|---|---|")
+    compare("ST", 512, precision, turns)
+    compare("3TF", 256, precision, turns)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
