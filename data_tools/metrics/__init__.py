@@ -1,7 +1,4 @@
-"""COCO's caption metrics, without Java.
-
-Each name is imported on first use, since Numba is slow to load and captioning needs none of it.
-"""
+"""COCO's caption metrics, without Java."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["METRICS", "Difference", "Frequencies", "PairScorer", "Scores", "score"]
 
+# Each is imported on first use, since Numba is slow to load and captioning needs none of it.
 _MODULES = {"Difference": "significance", "Frequencies": "frequencies", "PairScorer": "pairs"}
 
 

@@ -7,7 +7,6 @@ import warnings
 
 import numpy as np
 from jaxtyping import Float, Float32, Int, Int32
-from scipy import sparse
 
 _BLOCK = 4096
 _MOST_FITTED = 30_000  # images; a sample of this size places the centres well enough
@@ -80,8 +79,7 @@ def centres(rows: Float32[np.ndarray, "n width"], count: int) -> Float32[np.ndar
     for _ in range(3):
         blocks = np.array_split(rows, len(rows) // 4096 + 1)
         nearest = np.concatenate([(block @ found.T).argmax(axis=1) for block in blocks])
-        members = sparse.csr_array(
-            (np.ones(len(rows), "f4"), (nearest, np.arange(len(rows)))), (count, len(rows))
-        )
-        found = unit_length(members @ rows + 1e-3 * found)  # one without members stays
+        found *= 1e-3  # so that one without members stays
+        np.add.at(found, nearest, rows)
+        found = unit_length(found)
     return found

@@ -20,16 +20,18 @@ def latex(summaries: Sequence[Summary], metrics: Sequence[str]) -> str:
     if any("dagger" in cell for column in columns for cell in column):
         baseline = 1 + next(n for n, each in enumerate(summaries) if not each.gaps)
         note += rf" $^\dagger$Differs from row {baseline} ($p<0.05$)."
+    gap = 2 if len(metrics) <= _MOST_WITH_DEVIATIONS else 0.5
     lines = [
         r"% This needs \usepackage{booktabs}. Scores are x 100, with their deviation over seeds.",
-        r"{\small\setlength{\tabcolsep}{2.5pt}%",
+        rf"{{\footnotesize\setlength{{\tabcolsep}}{{{gap}pt}}%",
+        r"\renewcommand{\arraystretch}{1.15}%",
         rf"\begin{{tabular}}{{@{{}}l{'r' * len(metrics)}@{{}}}}",
         r"\toprule",
         " & ".join(header) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",
-        rf"\multicolumn{{{len(header)}}}{{@{{}}l@{{}}}}{{\footnotesize {note}}}",
+        rf"\multicolumn{{{len(header)}}}{{@{{}}l@{{}}}}{{{note}}}",
         r"\end{tabular}}",
     ]
     return "\n".join(lines) + "\n"

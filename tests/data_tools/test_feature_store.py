@@ -68,7 +68,7 @@ def test_another_spelling_counts_only_where_it_is_certain(wanted, stored, rows):
         ({"features": VALUES.astype(float) * 1e300}, "007.jpg, fox.jpg hold NaN or infinity"),
         ({"features": VALUES[:2]}, "3 names and 2 rows"),
         ({"features": VALUES[:, 0]}, "one row for each image"),
-        ({"features": VALUES.reshape(3, 2, 2)}, "one row for each image"),
+        ({"features": VALUES.reshape(3, 2, 1, 2)}, "one row for each image"),
         ({"features": VALUES[:, :0]}, "0 wide"),
         ({"features": None}, "pickled objects"),
         ({"names": np.array(NAMES, object)}, "pickled objects"),

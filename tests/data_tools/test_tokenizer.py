@@ -151,7 +151,7 @@ def test_the_first_version_gives_the_tokens_that_its_models_were_trained_with(un
 
 
 def test_the_first_version_is_pointed_out_where_it_breaks_words():
-    first, french = TextConfig(tokenizer_version=1), ["C'est un chien", "Un chat"]
+    first, french = TextConfig(tokenizer_version=1), ["Un chien aujourd'hui", "Un chat"]
     [(fault, share)] = tokenizer_faults(french, first)
     assert ("--tokenizer-version 2" in fault, share) == (True, "50.0%")
     assert not [*tokenizer_faults(french, TextConfig()), *tokenizer_faults(["A man's dog"], first)]

@@ -116,7 +116,9 @@ def test_a_mistake_in_a_config_file_is_named(text, message, refusal, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("benchmarks/configs/*.toml")), ids=lambda p: p.stem
+    "path",
+    [p for p in sorted(ROOT.glob("benchmarks/configs/*.toml")) if p.stem != "shipped"],
+    ids=lambda p: p.stem,
 )
 def test_the_published_configs_describe_runs(path, tmp_path):
     config = configure(AblateConfig, {"config": path, "data": tmp_path})

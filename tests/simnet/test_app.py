@@ -7,21 +7,24 @@ import pytest
 from PIL import Image
 
 from tests.simnet.encoders.tiny_encoder import save_tiny_vit
-from tests.toy import COLOURS, TINY, finish, free_port, start_process, write_toy
+from tests.toy import COLOURS, TINY, finish, free_port, start_process
 
-HOSTILE = "a {} {} <script> window.ran = 1 </script>"
+HOSTILE = "a {} <script> window.ran = 1 </script> picture {}"
 
 
 @pytest.mark.slow
 def test_dropped_files_get_captions_or_errors_and_no_text_runs(simnet_json, program, tmp_path):
     from playwright.sync_api import expect, sync_playwright
 
-    browser_path, data = program("chromium"), write_toy(tmp_path, 48, [HOSTILE])[:2]
+    browser_path, data, rows = program("chromium"), ("--data", tmp_path), ["image,caption"]
     for number in range(48):
         Image.new("RGB", (40, 30), COLOURS[number % 3]).save(tmp_path / f"{number:03}.jpg")
+        rows.append(f"{number:03}.jpg,{HOSTILE.format(COLOURS[number % 3], number)}")
+    (tmp_path / "captions.csv").write_text("\n".join(rows))
     shape = "--encoder", save_tiny_vit(tmp_path / "vit"), "--layers", "ST+AT", "--grid", 2
     recipe = *TINY, "--memory", "cos", "--guidance", 0, "--consensus", 0, "--batch-size", 6
-    simnet_json("finetune", "--from-scratch", *data, *shape, *recipe, "--out", tmp_path / "run")
+    recipe += "--min-count", 1, "--epochs", 12, "--out", tmp_path / "run"
+    simnet_json("finetune", "--from-scratch", *data, *shape, *recipe)
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "000.jpg").read_bytes()[:200])
 
     port, requests = free_port(), []
@@ -32,7 +35,8 @@ def test_dropped_files_get_captions_or_errors_and_no_text_runs(simnet_json, prog
     }
     app = start_process("app", "--model", tmp_path / "run", "--port", port, **own)
     try:
-        assert (address := f"http://127.0.0.1:{port}") in app.stdout.readline()
+        address = f"http://127.0.0.1:{port}"
+        assert address in app.stdout.readline()
         with socket.socket() as other:  # it would be taken if the app listened on every address
             other.bind(("127.0.0.2", port))
         with sync_playwright() as playwright:

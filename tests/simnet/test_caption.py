@@ -54,6 +54,12 @@ def scenes(model):
     return load_dataset(DataSource(model.parent / "scenes")).split("test")
 
 
+def test_captioning_imports_no_compiler_of_metrics():
+    modules = "simnet.caption, simnet.captioner, simnet.similarity.guidance"
+    script = f"import sys, {modules}; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.fixture
 def photos(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from data_tools.features.files import FeatureFile
 from simnet.cli import run_command
 from simnet.extract import main
 
@@ -41,6 +42,16 @@ def test_a_plain_folder(extract, photos, out, encoded):
     with np.load(out) as file:
         assert (file["features"].shape, file["features"].dtype) == ((19, 2048), np.float32)
         np.testing.assert_array_equal(file["features"][-1], file["features"][1])
+
+
+def test_approximate_features_say_so_and_never_mix_with_exact_ones(extract, photos, out, encoded):
+    found = {}
+    for flags, count in ((("--fast",), 18), ((), 18), (("--fast",), 0)):
+        assert extract("--data", photos, *flags)[0] == 0
+        assert (encoded(), FeatureFile(out).approximate) == (count, bool(flags))
+        found[bool(flags)] = FeatureFile(out).read().values
+    assert not np.array_equal(found[True], found[False])
+    assert np.corrcoef(found[True].ravel(), found[False].ravel())[0, 1] > 0.9
 
 
 def test_a_finished_command_does_nothing(extract, photos, out, encoded):

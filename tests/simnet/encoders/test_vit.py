@@ -106,6 +106,18 @@ def test_published_weights_give_the_same_features(repo, pictures, photographs):
     assert_same_features(repo, transformers.AutoModel.from_pretrained(repo), processor, photographs)
 
 
+def test_merging_equal_tokens_changes_nothing(tmp_path):
+    """Without positions, a picture in two colours has only two kinds of patch."""
+    checkpoint = read_checkpoint(str(save_tiny_vit(tmp_path, layers=4)))
+    checkpoint.tensors["vision_model.embeddings.position_embedding.weight"][1:] = 0
+    pixels = np.zeros((2, 16, 16, 3), np.uint8)
+    pixels[0, :4], pixels[1] = 200, np.random.default_rng(0).integers(0, 256, (16, 16, 3))
+    exact, fast = (checkpoint.load("float32", f).run(pixels, 2, grid=4) for f in (False, True))
+    for ours, expected in zip(fast, exact, strict=True):
+        np.testing.assert_allclose(ours[0], expected[0], atol=1e-4)
+        assert np.abs(ours[1] - expected[1]).max() > 1e-3
+
+
 def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 

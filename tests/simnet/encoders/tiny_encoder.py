@@ -58,10 +58,15 @@ def tiny_spec(name="resnet50", network="Tiny", width=2048):
     return replace(spec, fingerprint=Checkpoint.of(spec, None, tiny_tensors(0, width)).fingerprint)
 
 
-def save_tiny_vit(folder):
+def save_tiny_vit(folder, layers=1):
     """A plain ViT with 4 x 4 patches, as a folder for --encoder."""
     folder.mkdir(exist_ok=True)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 4}
+    sizes = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": layers,
+        "patch_size": 4,
+    }
     config = {"model_type": "vit", "num_attention_heads": 2, "image_size": 16, **sizes}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "preprocessor_config.json").write_text('{"size": 16}')

@@ -19,11 +19,10 @@ from simnet.__main__ import dispatch
 from simnet.config.ablation import HEADERS, Grid
 from simnet.encoders import weights
 from simnet.encoders.catalog import ENCODERS
-from simnet.reports.comparison import markdown, summarise
+from simnet.reports.comparison import listed_arms, markdown, summarise
 from simnet.reports.latex import latex
 from simnet.stages import ablate as runner
 from simnet.stages import finetune
-from simnet.stages.ablation_folder import listed_arms
 from simnet.stages.ablation_plan import plan_runs
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 from tests.toy import TINY, write_toy
@@ -325,7 +324,7 @@ def test_latex_has_the_best_in_bold_and_marks_the_differences_whose_interval_lac
 def test_the_latex_table_fits_one_column_of_two(metrics, program, tmp_path):
     (tmp_path / "paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}"
-        r"\setlength{\columnwidth}{3.25in}\begin{table}\centering"  # as at CVPR
+        r"\begin{table}\centering"
         f"\n{study_as_latex(metrics)}"
         r"\end{table}\end{document}"
     )

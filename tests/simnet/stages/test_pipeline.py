@@ -47,8 +47,11 @@ def test_a_tower_that_loses_to_cos_gets_a_warning(toy, simnet, tmp_path):
 def test_fine_tuning_starts_from_the_pretrained_weights(pretrained, simnet, tmp_path):
     flags = "--init", pretrained, "--out", tmp_path, "--epochs", 1, "--seed", 5
     assert simnet("finetune", *flags, *TINY, "--learning-rate", 0)[0] == 0
-    tower = {n: w for n, w in read_weights(pretrained).items() if n.startswith("tower.")}
-    np.testing.assert_equal(read_weights(tmp_path), tower)
+    before, after = (
+        {n: w for n, w in read_weights(folder).items() if n.startswith("tower.")}
+        for folder in (pretrained, tmp_path)
+    )
+    np.testing.assert_equal(after, before)
 
 
 def test_the_captioner_names_what_unseen_images_show(finetuned, simnet_json, tmp_path):

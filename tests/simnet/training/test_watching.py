@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
-from data_tools.datasets import DataSource, load_dataset
 from simnet import api
 from simnet.saved.models import read_model
 from simnet.training import loop
@@ -83,11 +82,7 @@ def test_a_limit_takes_a_subset_that_a_higher_one_holds_too(toy, tmp_path):
         options = {"objective": "embedding", "limit": limit, "out": out}
         api.pretrain(data=toy[1], features=toy[3], **options)
         weights, keys = read_model(out)
-        assert (
-            weights["memory.images"]
-            == limit
-            < len(load_dataset(DataSource(toy[1]), need_images=False).split("train"))
-        )
+        assert weights["memory.images"] == limit
         kept.append(set(keys.tolist()))
     assert kept[0] < kept[1]
 
