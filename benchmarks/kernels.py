@@ -10,7 +10,6 @@ from unittest.mock import patch
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import tyro
 from flax import nnx
 
@@ -37,29 +36,9 @@ def scanned(cell, precision, kernel, projected, source, initial, packed):
     return jax.lax.scan(step, initial, packed.padded(projected[source]))[1][packed.step, packed.row]
 
 
-def optax_loss(logits, targets, smoothing):
-    return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-
-
-def stock_gradient(kernel):
-    """JAX differentiates its function, wherever it was imported."""
-    call = jax.custom_vjp.__call__
-    return patch.object(
-        jax.custom_vjp, "__call__", lambda f, *a: f.fun(*a) if f is kernel else call(f, *a)
-    )
-
-
 PLAIN_FORMS = {
-    "ST": {
-        "the recurrence": partial(patch.object, layers, "recur", scanned),
-        "the products' gradient": partial(stock_gradient, linear.matmul),
-        "the cross-entropy": partial(patch.object, objectives, "cross_entropy", optax_loss),
-    },
-    "3TF": {
-        "the products' gradient": partial(stock_gradient, linear.matmul),
-        "the cross-entropy": partial(patch.object, objectives, "cross_entropy", optax_loss),
-        "the packing's gradient": partial(stock_gradient, packing._move),
-    },
+    "ST": {"our recurrence": partial(patch.object, layers, "recur", scanned)},
+    "3TF": {"our gradient of packing": partial(patch.object, packing, "_move", packing._move.fun)},
 }
 
 
@@ -94,7 +73,9 @@ def compare(layout, width, precision, turns):
     tuned = compiled(ours, network, batch)
     others = {n: compiled(ours, network, batch, form) for n, form in PLAIN_FORMS[layout].items()}
     if layout == "ST" and precision == "float32":
-        others["anything: plain JAX"] = compiled(padded, jax.device_put(weights_of(decoder)), batch)
+        others["any tuning: plain JAX"] = compiled(
+            padded, jax.device_put(weights_of(decoder)), batch
+        )
     for name, other in others.items():
         ratios = [seconds(other) / seconds(tuned) for _ in range(turns)]
         print(f"| `{layout}` | {name} | {describe(ratios, 2)} |", flush=True)

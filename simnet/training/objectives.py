@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
@@ -19,7 +20,6 @@ from simnet.config.model import DropoutConfig
 from simnet.encoders.layers import Network
 from simnet.models.decoder import LayeredDecoder
 from simnet.models.dropout import Dropout
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
 from simnet.training.trainer import Batch, Batches
 
@@ -89,6 +89,16 @@ def grouped_batches(
     lengths = take(table.lengths, rows).clip(0).sum(axis=1)
     captions = take(rows, make_batches(lengths, batch_size // size, generator))
     return {"images": take(images, captions[..., 0]), "targets": take(table.targets, captions)}
+
+
+def cross_entropy(
+    logits: Float[Array, "tokens vocabulary"], targets: Int[Array, " tokens"], smoothing: float = 0
+) -> Float[Array, " tokens"]:
+    """`smoothing` of the target is spread over all words (Szegedy et al., 2016)."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    if not smoothing:  # a banned word's logit is -inf, which even a share of 0 would pass on
+        return losses
+    return (1 - smoothing) * losses - smoothing * nnx.log_softmax(logits).mean(axis=1)
 
 
 def caption_loss(

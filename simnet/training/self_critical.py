@@ -18,9 +18,8 @@ from simnet.config.model import DropoutConfig
 from simnet.decoding.protocol import allowed
 from simnet.decoding.sampling import sample
 from simnet.models.dropout import Dropout
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
-from simnet.training.objectives import CaptionNetwork
+from simnet.training.objectives import CaptionNetwork, cross_entropy
 from simnet.training.trainer import Batch, Batches
 
 SAMPLES = 5

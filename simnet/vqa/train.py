@@ -22,10 +22,10 @@ from simnet import runtime
 from simnet.config.model import DropoutConfig
 from simnet.hosts import on_all_hosts
 from simnet.models.dropout import Dropout
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.weights import with_weights
 from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.training.loop import fit
+from simnet.training.objectives import cross_entropy
 from simnet.training.trainer import Batch, Batches, Metrics, Task
 from simnet.vqa.answerer import Answerer, AnswererDescription, RegionArray
 from simnet.vqa.config import VqaTrainConfig

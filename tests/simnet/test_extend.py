@@ -15,8 +15,8 @@ from simnet import InputError, api, extend
 from simnet.config.files import load_plugin
 from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
+from simnet.training.objectives import cross_entropy
 from tests.simnet.models.random_decoders import random_batch, random_decoder
 from tests.toy import TINY, forget_plugins
 

@@ -1,7 +1,5 @@
 """Matrix products in the chosen precision. Their results, like all else, are float32."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -10,11 +8,16 @@ from jaxtyping import Array, Float
 from simnet.runtime import Precision
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul(
     x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"], precision: Precision
 ) -> Float[Array, "rows outputs"]:
-    return jnp.dot(x.astype(precision), kernel.astype(precision), preferred_element_type="float32")
+    return (jnp.dot if precision == "float32" else _in_bfloat16)(x, kernel)
+
+
+@jax.custom_vjp
+def _in_bfloat16(x: Array, kernel: Array) -> Array:
+    """JAX's own gradient would multiply in float32, and then round its result to bfloat16."""
+    return jnp.dot(x.astype("bfloat16"), kernel.astype("bfloat16"), preferred_element_type="f4")
 
 
 def transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
@@ -25,16 +28,12 @@ def transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
     return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
 
 
-def _forward(x: Array, kernel: Array, precision: Precision) -> tuple[Array, tuple[Array, Array]]:
-    return matmul(x, kernel, precision), (x, kernel)
-
-
-def _backward(precision: Precision, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    return matmul(grad, transposed(kernel), precision), matmul(transposed(x), grad, precision)
+    return _in_bfloat16(grad, transposed(kernel)), _in_bfloat16(transposed(x), grad)
 
 
-matmul.defvjp(_forward, _backward)
+_in_bfloat16.defvjp(lambda x, kernel: (_in_bfloat16(x, kernel), (x, kernel)), _backward)
 
 
 class Linear(nnx.Module):

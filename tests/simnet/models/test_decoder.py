@@ -13,10 +13,9 @@ from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
 from simnet.decoding.sampling import log_likelihood
 from simnet.models.dropout import Dropout
 from simnet.models.kernels import recurrence
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.weights import weights_of, with_weights
 from simnet.similarity.network import SimilarityNetwork
-from simnet.training.objectives import CaptionNetwork, caption_loss
+from simnet.training.objectives import CaptionNetwork, caption_loss, cross_entropy
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import (
     FEATURES,

@@ -18,12 +18,12 @@ from simnet.config.commands import FinetuneConfig
 from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
 from simnet.models.decoder import LayeredDecoder
-from simnet.models.kernels.cross_entropy import cross_entropy
 from simnet.models.kernels.packing import pack
 from simnet.models.weights import weights_of, with_weights
 from simnet.saved.decoders import SavedDecoder
 from simnet.saved.models import read_weights
 from simnet.saved.recorded import configure
+from simnet.training.objectives import cross_entropy
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import FEATURES, WORDS, random_batch, randomised
 from tests.toy import ANIMALS, COLOURS, write_toy
