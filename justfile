@@ -59,14 +59,23 @@ best data *flags:
     "{{ bin }}/simnet" finetune --preset best --precision bfloat16 --out checkpoints/best --data "$@"
     "{{ bin }}/simnet" evaluate --model checkpoints/best --split test
 
-# Speed beside PyTorch, then time and memory at COCO's size. For real data: --data D --features F
+# Remake the shipped model. The folder needs what benchmarks/everyday.py lists
+shipped sources:
+    "{{ bin }}/python" -m benchmarks.everyday --sources "$1"
+    "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped.toml --out checkpoints/everyday/model
+
+# Speed beside the peers, then time and memory at COCO's size. Guided search needs: --features FLICKR8K_SIGLIP
 bench *flags:
-    "{{ bin }}/python" -m benchmarks.training "$@"
+    "{{ bin }}/python" -m benchmarks.training
+    "{{ bin }}/python" -m benchmarks.kernels
     "{{ bin }}/python" -m benchmarks.encoders
+    "{{ bin }}/python" -m benchmarks.captioning "$@"
     "{{ bin }}/python" -m benchmarks.scale
 
-# The tests and benchmarks that need a GPU, on made-up data
+# The tests and benchmarks that need a GPU, on made-up data and with no download
 gpu:
     "{{ bin }}/python" -c "import jax, torch; print(jax.devices('gpu')[0].device_kind, torch.cuda.get_device_name())"
-    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" -m "" tests/simnet/models/test_decoder.py tests/simnet/training/test_devices.py -k "pytorchs or bands or accelerators or bfloat16"
-    "{{ bin }}/python" -m benchmarks.training
+    XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_MATMUL_PRECISION=highest "{{ bin }}/pytest" -n 4 -m "" tests/simnet/models tests/simnet/encoders/test_vit.py -k "pytorch or bands or cache or random_weights or merging"
+    "{{ bin }}/pytest" -m "" tests/simnet/training/test_devices.py -k "accelerators or bfloat16"
+    "{{ bin }}/python" -m benchmarks.training --work ST beam 3TF 3TF-beam --no-compiled
+    "{{ bin }}/python" -m benchmarks.encoders --encoders resnet50 siglip --precision bfloat16

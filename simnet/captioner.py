@@ -95,10 +95,10 @@ class Captioner:
         if attention:
             self.attended_encoder()
         done, size = 0, _BATCHES_AT_A_TIME * full_batch_size()
+        views = list(dict.fromkeys(self._views))
         with ThreadPoolExecutor(1) as pool:
-            if len(images) and not self._is_warm:  # the search compiles while the encoder loads
+            if len(images) and not self._is_warm:  # the search compiles while the encoder runs
                 pool.submit(self._warm_up, min(len(images), size), decoding)
-            views = list(dict.fromkeys(self._views))
             encoded = zip(*(encode_each(each, images, grid=n) for each, n in views), strict=True)
             group = list(islice(encoded, size))
         while group:

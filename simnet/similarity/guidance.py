@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy.sparse import csr_array
 
 from data_tools.text.vocabulary import NO_WORD
 from simnet.config.decoding import SearchConfig
@@ -20,7 +19,7 @@ from simnet.decoding.beam import beam_search, ranking_scores
 from simnet.decoding.generator import Search
 from simnet.decoding.protocol import Context, Decoded, Decoder, Logits, State, WordIds
 from simnet.similarity.index import NeighbourIndex
-from simnet.similarity.phrases import Phrases
+from simnet.similarity.phrases import Expected, Phrases
 
 _HINTS = 256
 _LOOP_PENALTY = 1e4
@@ -108,13 +107,20 @@ def _add_bonus(
     return bonuses.at[rows, written[:, 2:]].add(-_LOOP_PENALTY * would_loop)
 
 
-def _choose_hints(phrases: Phrases, expected: csr_array, guidance: float) -> Hints:
+def _choose_hints(phrases: Phrases, expected: Expected, guidance: float) -> Hints:
     words = np.zeros((expected.shape[0], _HINTS, phrases.listed.words.shape[1]), np.int32)
     bonus = np.zeros(words.shape[:2], np.float32)
-    for image, (start, stop) in enumerate(zip(expected.indptr, expected.indptr[1:], strict=False)):
-        columns = expected.indices[start:stop]
-        worth = guidance * expected.data[start:stop] * phrases.listed.worth[columns]
-        best = np.argsort(-worth, kind="stable")[:_HINTS]
+    every = np.arange(expected.shape[1])
+    for image in range(len(words)):
+        if isinstance(expected, np.ndarray):
+            columns, weights = every, expected[image]
+        else:
+            own = slice(*expected.indptr[image : image + 2])
+            columns, weights = expected.indices[own], expected.data[own]
+        worth = guidance * weights * phrases.listed.worth[columns]
+        best = (
+            np.argpartition(-worth, _HINTS)[:_HINTS] if len(worth) > _HINTS else every[: len(worth)]
+        )
         words[image, : len(best)] = phrases.listed.words[columns[best]]
         bonus[image, : len(best)] = worth[best]
     return Hints(words, bonus)  # type: ignore[arg-type]

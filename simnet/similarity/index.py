@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import scipy  # its parts load on first use, and a distilled index needs none
 from jaxtyping import Float, Float32, Int
-from scipy import sparse
 
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import UNKNOWN, Vocabulary
@@ -23,7 +23,14 @@ from simnet.similarity.neighbours import (
     find_neighbours,
     find_topics,
 )
-from simnet.similarity.phrases import Captions, PhraseList, Phrases, list_phrases, mean_by_image
+from simnet.similarity.phrases import (
+    Captions,
+    Expected,
+    PhraseList,
+    Phrases,
+    list_phrases,
+    mean_by_image,
+)
 from simnet.similarity.rivals import find_rivals
 
 ImageTokens = Sequence[Sequence[Sequence[str]]]
@@ -129,13 +136,13 @@ class NeighbourIndex:
             for first, last in zip(image_starts[nearest], image_starts[nearest + 1], strict=True)
         ]
 
-    def expect(self, features: FeatureRows, count: int) -> sparse.csr_array:
+    def expect(self, features: FeatureRows, count: int) -> Expected:
         """For each image, the phrase vector that its `count` neighbours' captions predict."""
         tensors = self._tensors
         if "keys" in tensors:
             return self.neighbours(features, count).mean(self._phrase_vectors).sorted_indices()
         predicted = self._embed(features) @ tensors["to_topics"] @ tensors["to_phrases"]
-        return sparse.csr_array((predicted + tensors["bias"]).clip(0))
+        return (predicted + tensors["bias"]).clip(0)
 
     def embed(self, features: FeatureRows) -> Float32[np.ndarray, "images embedding"]:
         """Vectors whose products predict ψ: the expected topics, and the look that chose them.
@@ -188,7 +195,7 @@ class NeighbourIndex:
         return kind(*(self._tensors[f"{prefix}.{name}"] for name in kind._fields))
 
     @cached_property
-    def _phrase_vectors(self) -> sparse.csr_array:
+    def _phrase_vectors(self) -> "scipy.sparse.csr_array":
         return self.phrases.of_images(self._group("captions", Captions))
 
     @cached_property
@@ -198,11 +205,11 @@ class NeighbourIndex:
         return find_topics(self._phrase_vectors)[:, :_DECODER_TOPICS]
 
     @cached_property
-    def _word_shares(self) -> tuple[sparse.csr_array, Float[np.ndarray, "1 vocabulary"]]:
+    def _word_shares(self) -> tuple["scipy.sparse.csr_array", Float[np.ndarray, "1 vocabulary"]]:
         """The share of each image's captions that use each word, and its mean over the images."""
         words, caption_starts, image_starts = self._group("captions", Captions)
         shape = len(caption_starts) - 1, len(self._vocabulary)
-        uses = sparse.csr_array(
+        uses = scipy.sparse.csr_array(
             (np.ones(len(words), "f4"), words, caption_starts), shape, copy=True
         )
         uses.sum_duplicates()
@@ -222,7 +229,7 @@ class TrainingInputs:
 
 
 def distil(
-    features: Float[np.ndarray, "images width"], phrases: sparse.csr_array
+    features: Float[np.ndarray, "images width"], phrases: "scipy.sparse.csr_array"
 ) -> dict[str, np.ndarray]:
     """Ridge regression of reduced rank: features @ to_topics @ to_phrases + bias ≈ phrases."""
     centre = features.mean(axis=0)

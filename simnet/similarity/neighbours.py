@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Float32, Int
-from scipy import linalg, sparse
 
 from data_tools.quadruples.clustering import unit_length
 
@@ -34,14 +34,14 @@ class Neighbours(NamedTuple):
     weights: Float[np.ndarray, "queries count"]
     """Each row sums to 1."""
 
-    def mean(self, values: np.ndarray | sparse.csr_array) -> Any:
+    def mean(self, values: "np.ndarray | scipy.sparse.csr_array") -> Any:
         """The weighted mean of the neighbours' rows of `values`."""
         queries, count = self.images.shape
         entries = self.weights.ravel(), self.images.ravel(), np.arange(queries + 1) * count
-        return sparse.csr_array(entries, (queries, values.shape[0])) @ values
+        return scipy.sparse.csr_array(entries, (queries, values.shape[0])) @ values
 
 
-def find_topics(phrases: sparse.csr_array) -> Float32[np.ndarray, "images topics"]:
+def find_topics(phrases: "scipy.sparse.csr_array") -> Float32[np.ndarray, "images topics"]:
     """Short vectors t with t_i · t_j ≈ ψ_ij: the phrase vectors' strongest directions first."""
     from sklearn.utils.extmath import randomized_svd
 
@@ -72,8 +72,8 @@ class Regression:
         if without is not None:
             gram, cross = (a - b for a, b in zip(self._sums, self._moments(without), strict=True))
         gram = gram + _RIDGE * np.eye(len(gram), dtype=np.float32)
-        directions, strengths, _ = linalg.svd(
-            linalg.cho_solve(linalg.cho_factor(gram), cross), False
+        directions, strengths, _ = scipy.linalg.svd(
+            scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), cross), False
         )
         projection = directions * np.sqrt(strengths.clip(1e-12))
         return projection / np.abs(projection).max()
@@ -150,7 +150,7 @@ def kriging_weights(
     )
     among[np.diag_indices_from(among)] += kernel.ridge
     sides = np.stack([to_query, np.ones_like(to_query)], axis=1)
-    weights, level = linalg.cho_solve(linalg.cho_factor(among), sides).T
+    weights, level = scipy.linalg.cho_solve(scipy.linalg.cho_factor(among), sides).T
     return weights + level * (1 - weights.sum()) / level.sum()
 
 

@@ -5,16 +5,19 @@ penalty on length. Being linear, it can be averaged over images before any capti
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import sparse
 
 from data_tools.metrics import keys
 from data_tools.metrics.corpus import ORDERS, Corpus
 from data_tools.metrics.frequencies import SCALE, count_frequencies, rarities
 from data_tools.text.vocabulary import NO_WORD, UNKNOWN, Vocabulary
+
+Expected: TypeAlias = "scipy.sparse.csr_array | np.ndarray"
+"""The phrase vector that is predicted for each image, as images x phrases."""
 
 
 class Captions(NamedTuple):
@@ -51,10 +54,12 @@ def list_phrases(captions: Captions, vocabulary: Vocabulary) -> PhraseList:
     return PhraseList(words[order], rarity[order].astype("f4"), worth[order].astype("f4"))
 
 
-def mean_by_image(captions: sparse.csr_array, image_starts: np.ndarray) -> sparse.csr_array:
+def mean_by_image(
+    captions: "scipy.sparse.csr_array", image_starts: np.ndarray
+) -> "scipy.sparse.csr_array":
     sizes = np.diff(image_starts)
     shares = np.repeat(1 / sizes, sizes), np.arange(sizes.sum()), image_starts
-    return (sparse.csr_array(shares) @ captions).astype(np.float32)
+    return (scipy.sparse.csr_array(shares) @ captions).astype(np.float32)
 
 
 class Phrases:
@@ -73,13 +78,15 @@ class Phrases:
         order = np.argsort(phrase_keys)
         return phrase_keys[order], np.append(order, -1)
 
-    def of_images(self, captions: Captions) -> sparse.csr_array:
+    def of_images(self, captions: Captions) -> "scipy.sparse.csr_array":
         """The mean over each image's captions."""
-        vectors = self._vectors(captions.words, captions.caption_starts)
-        return mean_by_image(vectors.tocsr(), captions.image_starts)
+        weights, *places = self._vectors(captions.words, captions.caption_starts)
+        shape = len(captions.caption_starts) - 1, len(self.listed.words)
+        vectors = scipy.sparse.csr_array((weights, places), shape)
+        return mean_by_image(vectors, captions.image_starts)
 
     def agreement(
-        self, words: Int[np.ndarray, "images captions length"], expected: sparse.csr_array
+        self, words: Int[np.ndarray, "images captions length"], expected: Expected
     ) -> Float[np.ndarray, "images captions"]:
         """Each caption's CIDEr against its image's row of `expected`. Special words are no part.
 
@@ -88,15 +95,18 @@ class Phrases:
         images, count, _ = words.shape
         real = words > UNKNOWN
         starts = np.concatenate([[0], real.sum(axis=2).cumsum()])
-        vectors = self._vectors(words[real], starts, once=True)
-        products = vectors.data * expected[vectors.row // count, vectors.col] if vectors.nnz else []
-        sums = np.bincount(vectors.row, products, images * count)
+        weights, owners, columns = self._vectors(words[real], starts, once=True)
+        products = weights * expected[owners // count, columns] if len(weights) else []
+        sums = np.bincount(owners, products, images * count)
         return sums.reshape(images, count) * SCALE / ORDERS
 
     def _vectors(
         self, words: np.ndarray, starts: np.ndarray, once: bool = False
-    ) -> sparse.coo_array:
-        """Captions by phrases. Each order has unit length, before unlisted phrases are left out."""
+    ) -> list[np.ndarray]:
+        """Weights, with the caption and the phrase of each.
+
+        Each order has unit length, before unlisted phrases are left out.
+        """
         count, parts = len(starts) - 1, []
         sorted_keys, column_of = self._index
         for bags in Corpus(self._vocabulary, words, starts).bags:
@@ -106,5 +116,4 @@ class Phrases:
             weights /= np.sqrt(np.bincount(owners, weights**2, count)).clip(1e-9)[owners]
             weights /= bags.counts if once else 1
             parts.append([each[columns >= 0] for each in (weights, owners, columns)])
-        weights, owners, columns = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.coo_array((weights, (owners, columns)), (count, len(sorted_keys)))
+        return list(map(np.concatenate, zip(*parts, strict=True)))

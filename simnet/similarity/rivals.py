@@ -6,8 +6,8 @@ stand in two captions of one image, and hardly ever in the same caption.
 """
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Int
-from scipy import sparse
 
 from data_tools.text.vocabulary import UNKNOWN, Vocabulary
 from simnet.similarity.phrases import Captions
@@ -26,10 +26,10 @@ def find_rivals(captions: Captions, vocabulary: Vocabulary) -> Int[np.ndarray, "
     words, caption_starts, image_starts = captions
     total, sizes = len(caption_starts) - 1, np.diff(image_starts)
     ones, shape = np.ones(len(words)), (total, len(vocabulary))
-    counts = sparse.csr_array((ones, words, caption_starts), shape, copy=True)
+    counts = scipy.sparse.csr_array((ones, words, caption_starts), shape, copy=True)
     counts.sum_duplicates()
     uses = counts.minimum(1)
-    by_image = sparse.csr_array((np.ones(total), np.arange(total), image_starts)) @ uses
+    by_image = scipy.sparse.csr_array((np.ones(total), np.arange(total), image_starts)) @ uses
     share, together = uses.mean(axis=0).clip(1e-9), uses.T @ uses
 
     # How often two captions of one image hold the two words, were there as many pairs as captions.

@@ -54,9 +54,10 @@ def scenes(model):
     return load_dataset(DataSource(model.parent / "scenes")).split("test")
 
 
-def test_captioning_imports_no_compiler_of_metrics():
+def test_captioning_imports_no_slow_library_that_it_does_not_need():
+    slow = "numba", "scipy.sparse", "scipy.linalg", "sklearn", "nltk"
     modules = "simnet.caption, simnet.captioner, simnet.similarity.guidance"
-    script = f"import sys, {modules}; sys.exit('numba' in sys.modules)"
+    script = f"import sys, {modules}; sys.exit(any(map(sys.modules.get, {slow})))"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -106,9 +106,11 @@ def test_published_weights_give_the_same_features(repo, pictures, photographs):
     assert_same_features(repo, transformers.AutoModel.from_pretrained(repo), processor, photographs)
 
 
-def test_merging_equal_tokens_changes_nothing(tmp_path):
+@pytest.mark.parametrize(("backend", "layers"), [("cpu", 4), ("gpu", 3)])  # so that each is traced
+def test_merging_equal_tokens_changes_nothing(backend, layers, tmp_path, monkeypatch):
     """Without positions, a picture in two colours has only two kinds of patch."""
-    checkpoint = read_checkpoint(str(save_tiny_vit(tmp_path, layers=4)))
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
+    checkpoint = read_checkpoint(str(save_tiny_vit(tmp_path, layers)))
     checkpoint.tensors["vision_model.embeddings.position_embedding.weight"][1:] = 0
     pixels = np.zeros((2, 16, 16, 3), np.uint8)
     pixels[0, :4], pixels[1] = 200, np.random.default_rng(0).integers(0, 256, (16, 16, 3))
