@@ -44,7 +44,7 @@ class Network(nnx.Module):
     ) -> Float32[Array, "images regions region_width"]:
         return self.regions_among(self.trunk(self._normalize(pixels, dtype))).astype(jnp.float32)
 
-    def features(
+    def encode(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike, grid: int
     ) -> ImageFeatures:
         """The vector and, unless `grid` is 0, that many regions on a side from the same pass."""

@@ -137,7 +137,7 @@ def _compiled(
     def forward(state: nnx.State, pixels: Array) -> ImageFeatures:
         network = nnx.merge(graph, state)
         if not regions:
-            return network.features(pixels, precision, grid)
+            return network.encode(pixels, precision, grid)
         finest = network.regions(pixels, precision)
         return ImageFeatures(finest.mean(axis=1), finest)
 

@@ -64,7 +64,7 @@ class CaptionNetwork(nnx.Module):
     def features(self, images: Array) -> ImageFeatures:
         if self.encoder is None:
             return ImageFeatures.of(images)
-        return self.encoder.features(images, self.tower.precision, self.grid)
+        return self.encoder.encode(images, self.tower.precision, self.grid)
 
 
 def caption_batches(

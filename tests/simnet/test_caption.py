@@ -148,7 +148,7 @@ def test_a_trained_encoder_moves_slowly_and_is_saved_with_the_model(
 ):
     write_scenes(tmp_path / "scenes", 20)
     flags = "--init", model, "--data", tmp_path / "scenes", "--extend-vocabulary", "--train-encoder"
-    simnet_json("finetune", *flags, "--epochs", 2, "--out", tmp_path / "out")
+    simnet_json("finetune", *flags, "--no-adapt", "--epochs", 2, "--out", tmp_path / "out")
     before, after = read_weights(model), read_weights(tmp_path / "out")
     tower_moved = np.abs(
         after["tower.hidden.0.recurrent"] - before["tower.hidden.0.recurrent"]

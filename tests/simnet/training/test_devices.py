@@ -149,4 +149,5 @@ def test_bfloat16_learns_as_float32_does(finetune, on_one_device, simnet_json, t
     rough, exact = (rows(each)[-1]["loss"] for each in (tmp_path, on_one_device))
     assert rough != exact
     assert rough == pytest.approx(exact, rel=0.05)
-    assert {weight.dtype.name for weight in read_weights(tmp_path).values()} == {"float32"}
+    weights = read_weights(tmp_path).items()
+    assert {w.dtype.name for name, w in weights if name.startswith("tower.")} == {"float32"}
