@@ -62,7 +62,8 @@ best data *flags:
 # Remake the shipped model. The folder needs what benchmarks/everyday.py lists
 shipped sources:
     "{{ bin }}/python" -m benchmarks.everyday --sources "$1"
-    "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped.toml --out checkpoints/everyday/model
+    "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped-1.toml --out checkpoints/everyday/first
+    "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped-2.toml --out checkpoints/everyday/second
 
 # Speed beside the peers, then time and memory at COCO's size. Guided search needs: --features FLICKR8K_SIGLIP
 bench *flags:

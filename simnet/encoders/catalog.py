@@ -60,7 +60,7 @@ class EncoderSpec:
     framing: Framing = SQUASH
     vit: ViTConfig | None = None
     fast: bool = False
-    """A ViT merges alike tokens as it goes, and any other network sees a smaller picture."""
+    """The network sees a smaller picture, and a ViT also merges alike tokens."""
 
     @property
     def finest_grid(self) -> int:

@@ -57,6 +57,11 @@ class Network(nnx.Module):
     def trunk(self, images: Maps) -> Regions:
         raise NotImplementedError
 
+    def quick_trunk(self, images: Maps) -> Regions:
+        """For `--fast`: an approximation, with about half the arithmetic."""
+        smaller = resized(images, round(_FAST_SCALE * images.shape[1]))
+        return _on_grid(self.trunk(smaller), self.spec.finest_grid).astype(images.dtype)
+
     def regions_among(self, tokens: Regions) -> Regions:
         """Those of the trunk's outputs that have a place in the picture."""
         return tokens
@@ -66,11 +71,7 @@ class Network(nnx.Module):
 
     def _last_layer(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Regions:
         images = self._normalize(pixels, dtype)
-        if not (self.spec.fast and self.is_convolutional):
-            return self.trunk(images)
-        side = round(_FAST_SCALE * images.shape[1])
-        smaller = jax.image.resize(images, (len(images), side, side, 3), "linear")
-        return _on_grid(self.trunk(smaller), self.spec.finest_grid).astype(dtype)
+        return self.quick_trunk(images) if self.spec.fast else self.trunk(images)
 
     def _normalize(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Maps:
         mean, deviation = jnp.array([self.spec.mean, self.spec.deviation]).reshape(2, 1, 1, 1, 3)
@@ -113,7 +114,8 @@ class Dense(nnx.Module):
         self.bias = parameter(outputs) if bias else None
 
     def __call__(self, vectors: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        return affine(vectors, self.weight[...], None if self.bias is None else self.bias[...])
+        product = jnp.einsum("...i,oi->...o", vectors, self.weight[...].astype(vectors.dtype))
+        return product if self.bias is None else product + along_channels(self.bias[...], product)
 
 
 class PackedDense(nnx.Module):
@@ -160,18 +162,13 @@ def along_channels(vector: Float[Array, " channels"], like: Float[Array, "..."])
     return jnp.expand_dims(vector.astype(like.dtype), range(like.ndim - 1))
 
 
-def affine(
-    vectors: Float[Array, "*rows inputs"],
-    weight: Float[Array, "outputs inputs"],
-    bias: Float[Array, " outputs"] | None,
-) -> Float[Array, "*rows outputs"]:
-    product = jnp.einsum("...i,oi->...o", vectors, weight.astype(vectors.dtype))
-    return product if bias is None else product + along_channels(bias, product)
-
-
 def max_pool(maps: Maps, window: int, padding: int = 0) -> Maps:
     """With stride 2."""
     return nnx.max_pool(maps, (window, window), (2, 2), [(padding, padding)] * 2)
+
+
+def resized(images: Maps, side: int) -> Maps:
+    return jax.image.resize(images, (len(images), side, side, 3), "cubic")
 
 
 def as_regions(maps: Maps) -> Regions:

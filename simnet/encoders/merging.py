@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-# The share of the tokens that is left after each twelfth of the depth.
-SHARES_LEFT = (0.75, 0.56, 0.46, 0.42, 0.39, 0.36, 0.34, 0.32, 0.30, 0.28, 0.26, 0.24)
+# The share of the tokens that is left after each twelfth of the depth. Early merging harms most.
+_SHARES_LEFT = (1, 1, 1, 1, 1, 1, 0.9, 0.75, 0.6, 0.48, 0.38, 0.3)
 
 
 class Groups(NamedTuple):
@@ -33,7 +33,7 @@ def merge(
 ) -> tuple[Float[Array, "images fewer width"], Groups]:
     """Even tokens join the odd one with the nearest key. The first, a class token, stays itself."""
     count, first_count = tokens.shape[1], groups.places.shape[1]
-    wanted = round(first_count * SHARES_LEFT[round(depth * (len(SHARES_LEFT) - 1))])
+    wanted = round(first_count * _SHARES_LEFT[round(depth * (len(_SHARES_LEFT) - 1))])
     left = min(count, max(wanted, count // 2 + 1))
     if left == count:
         return tokens, groups

@@ -27,12 +27,15 @@ from simnet.encoders.layers import (
     along_channels,
     as_regions,
     parameter,
+    resized,
 )
 from simnet.encoders.merging import Groups, merge
 
 Tokens = Float[Array, "images _tokens width"]
 Keys = Float[Array, "images _tokens head_width"]
 Sizes = Float[Array, "images _tokens"]
+
+_FAST_SCALE = 11 / 14  # with late merging, this harmed SigLIP least at half the arithmetic
 
 
 def _swiglu(x: Array) -> Array:
@@ -78,6 +81,10 @@ class ViT(Network):
             return encoder(parts["pre_layrnorm"](tokens))
         return parts["post_layernorm"](encoder(tokens))
 
+    def quick_trunk(self, images: Maps) -> Tokens:
+        patch = self.config.patch_size
+        return self.trunk(resized(images, patch * round(_FAST_SCALE * (images.shape[1] // patch))))
+
     def regions_among(self, tokens: Tokens) -> Regions:
         return tokens if self.config.family == "siglip" else tokens[:, 1:]
 
@@ -93,7 +100,7 @@ class ViT(Network):
 class Embeddings(nnx.Module):
     def __init__(self, config: ViTConfig) -> None:
         width, patch, has_class = config.hidden_size, config.patch_size, config.family != "siglip"
-        self.side = config.image_size // patch
+        self.side, self.interpolates = config.image_size // patch, config.family == "dinov2"
         self.patch_embedding = Conv(
             3, width, patch, stride=patch, padded=False, bias=config.family != "clip"
         )
@@ -104,10 +111,8 @@ class Embeddings(nnx.Module):
         maps, positions = self.patch_embedding(images), self.position_embedding["weight"][...]
         of_class, of_patches = jnp.split(positions, [len(positions) - self.side**2])
         if (side := maps.shape[1]) != self.side:
-            square, weights = (
-                of_patches.reshape(self.side, self.side, -1),
-                _bicubic(self.side, side),
-            )
+            square = of_patches.reshape(self.side, self.side, -1)
+            weights = (_bicubic if self.interpolates else _nearest)(self.side, side)
             of_patches = jnp.einsum("ay,bx,yxc->abc", weights, weights, square).reshape(side**2, -1)
         tokens = as_regions(maps) + of_patches.astype(maps.dtype)[None]
         if self.class_embedding is None:
@@ -126,7 +131,7 @@ class Blocks(nnx.Module):
         return tokens
 
     def merging(self, tokens: Tokens) -> Tokens:
-        """An approximation, with under half the arithmetic."""
+        """An approximation, in which the upper blocks get ever fewer tokens."""
         groups = Groups.singles(*tokens.shape[:2])
         for depth, block in zip(np.linspace(0, 1, len(self.layers)), self.layers, strict=True):
             tokens, groups = merge(*block.attend(tokens, sizes=groups.sizes), groups, depth)
@@ -256,6 +261,11 @@ def _attend(
 
     # One image's logits stay in the cache, which makes this over twice as quick as JAX's own.
     return jax.lax.map(of_one_image, (queries, keys, values, bias)).astype(queries.dtype)
+
+
+def _nearest(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """For a network that has never seen a blend of two positions."""
+    return np.eye(old, dtype=np.float32)[((np.arange(new) + 0.5) * old / new).astype(int)]
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:

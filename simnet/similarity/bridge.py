@@ -42,9 +42,9 @@ def build_bridge(
     means: Float[np.ndarray, "2 width"], text_stand_ins: Vectors, earlier: Mapping[str, np.ndarray]
 ) -> Tensors:
     """The landmarks are k-means centres of the text. Only their directions count, so bytes do."""
-    found = centres(unit_length(text_stand_ins - means[0]), _LANDMARKS)
+    rows = unit_length(text_stand_ins - means[0])
+    found = centres(np.vstack([unit_length(earlier.get("landmarks", rows[:0])), rows]), _LANDMARKS)
     landmarks = np.rint(127 * found / np.abs(found).max(axis=1, keepdims=True).clip(1e-9))
-    landmarks = np.vstack([earlier.get("landmarks", landmarks[:0]), landmarks])
     return {"means": means, "landmarks": landmarks.astype(np.int8)}
 
 

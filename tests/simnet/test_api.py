@@ -117,7 +117,7 @@ def test_a_mistake_in_a_config_file_is_named(text, message, refusal, tmp_path):
 
 @pytest.mark.parametrize(
     "path",
-    [p for p in sorted(ROOT.glob("benchmarks/configs/*.toml")) if p.stem != "shipped"],
+    [p for p in sorted(ROOT.glob("benchmarks/configs/*.toml")) if "shipped" not in p.stem],
     ids=lambda p: p.stem,
 )
 def test_the_published_configs_describe_runs(path, tmp_path):

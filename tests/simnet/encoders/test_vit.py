@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -106,18 +107,24 @@ def test_published_weights_give_the_same_features(repo, pictures, photographs):
     assert_same_features(repo, transformers.AutoModel.from_pretrained(repo), processor, photographs)
 
 
-@pytest.mark.parametrize(("backend", "layers"), [("cpu", 4), ("gpu", 3)])  # so that each is traced
-def test_merging_equal_tokens_changes_nothing(backend, layers, tmp_path, monkeypatch):
-    """Without positions, a picture in two colours has only two kinds of patch."""
+@pytest.mark.parametrize(("backend", "count"), [("cpu", 16), ("gpu", 17)])  # so that each is traced
+def test_merging_equal_tokens_changes_nothing(backend, count, tmp_path, monkeypatch):
     monkeypatch.setattr("jax.default_backend", lambda: backend)
-    checkpoint = read_checkpoint(str(save_tiny_vit(tmp_path, layers)))
-    checkpoint.tensors["vision_model.embeddings.position_embedding.weight"][1:] = 0
-    pixels = np.zeros((2, 16, 16, 3), np.uint8)
-    pixels[0, :4], pixels[1] = 200, np.random.default_rng(0).integers(0, 256, (16, 16, 3))
-    exact, fast = (checkpoint.load("float32", f).run(pixels, 2, grid=4) for f in (False, True))
-    for ours, expected in zip(fast, exact, strict=True):
-        np.testing.assert_allclose(ours[0], expected[0], atol=1e-4)
-        assert np.abs(ours[1] - expected[1]).max() > 1e-3
+    blocks = load_encoder(str(save_tiny_vit(tmp_path, layers=4))).network.vision_model["encoder"]
+    tokens = np.random.default_rng(0).normal(size=(2, count, 16)).astype(np.float32)
+    tokens[0, 1:5], tokens[0, 5:] = tokens[0, 1], tokens[0, 5]
+    merged, exact = jax.jit(type(blocks).merging)(blocks, tokens), blocks(tokens)
+    np.testing.assert_allclose(merged[0], exact[0], atol=1e-4)
+    assert np.abs(merged[1] - exact[1]).max() > 0.01
+
+
+def test_approximate_features_keep_their_shapes(tmp_path):
+    checkpoint, pixels = (
+        read_checkpoint(str(save_tiny_vit(tmp_path))),
+        np.zeros((1, 16, 16, 3), "u1"),
+    )
+    vectors, regions = checkpoint.load("float32", fast=True).run(pixels, 1, grid=4)
+    assert (vectors.shape, regions.shape) == ((1, 16), (1, 16, 16))
 
 
 def edit(path, **changes):
