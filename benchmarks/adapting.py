@@ -37,7 +37,9 @@ def main(sources: Path, seeds: int = 3) -> None:
         )
         starts = {"Adapted": {"init": "shipped"}}
         if name == "ucm":
-            starts["From scratch"] = {"from_scratch": True, "batch_size": 32}
+            steps = {"from_scratch": True, "batch_size": 16}
+            starts["From scratch, with VGG16"] = {"from_scratch": True, "batch_size": 32}
+            starts["From scratch, same recipe"] = steps | {"preset": "everyday", "epochs": 8}
         for start, flags in starts.items():
             scores = []
             for seed in range(seeds):

@@ -46,6 +46,7 @@ _TOPIC_SCALE, _LOOK_SCALE = 3.0, 0.53  # a typical image's similarity with itsel
 
 MOST_PHRASES, _TOPICS = 12_000, 256  # 6 MB, when distilled
 _RIDGE = 1.0
+_PHOTOGRAPH_WEIGHT = 8  # beside a line of text, whose vector only stands in for a photograph's
 
 
 def build_index(
@@ -54,10 +55,12 @@ def build_index(
     vocabulary: Vocabulary,
     kind: Literal["learned", "cos", "distilled"],
     for_decoder: bool = False,
+    photographs: int | None = None,
 ) -> Tensors:
     """The arrays that `NeighbourIndex` opens. Give it the training split alone.
 
     `for_decoder` adds what a decoder needs to be trained on its neighbours' words.
+    With `--text`, only the first rows are `photographs`.
     """
     text = as_captions(captions, vocabulary)
     listed = list_phrases(text, vocabulary)
@@ -70,7 +73,10 @@ def build_index(
     tensors["images"] = np.array(len(captions))
     tensors["mean"] = mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     if kind == "distilled":
-        return tensors | distil(embed(features, mean, None), vectors)
+        is_mixed = photographs is not None and photographs < len(captions)
+        weights = np.ones(len(captions), np.float32)
+        weights[: photographs if is_mixed else 0] = _PHOTOGRAPH_WEIGHT
+        return tensors | distil(embed(features, mean, None), vectors, weights)
     tensors |= {f"captions.{name}": part for name, part in text._asdict().items()}
     tensors["kernel"], projection = np.array(_KERNELS[kind], np.float32), None
     if kind == "learned":
@@ -229,18 +235,20 @@ class TrainingInputs:
 
 
 def distil(
-    features: Float[np.ndarray, "images width"], phrases: "scipy.sparse.csr_array"
+    features: Float[np.ndarray, "images width"],
+    phrases: "scipy.sparse.csr_array",
+    weights: Float[np.ndarray, " images"],
 ) -> dict[str, np.ndarray]:
     """Ridge regression of reduced rank: features @ to_topics @ to_phrases + bias ≈ phrases."""
-    centre = features.mean(axis=0)
+    centre, usual = (weights @ each / weights.sum() for each in (features, phrases))
     features = features - centre[None, :]
-    ridge = _RIDGE * np.eye(len(centre), dtype=np.float32)
-    whitening = np.linalg.inv(np.linalg.cholesky(features.T @ features + ridge))
-    whitened = whitening @ (phrases.T @ features).T
+    weighted, ridge = features * weights[:, None], _RIDGE * np.eye(len(centre), dtype=np.float32)
+    whitening = np.linalg.inv(np.linalg.cholesky(features.T @ weighted + ridge))
+    whitened = whitening @ (phrases.T @ weighted).T
     topics = np.linalg.eigh(whitened @ whitened.T)[1][:, -_TOPICS:]
     to_topics, to_phrases = whitening.T @ topics, topics.T @ whitened
     return {
         "to_topics": to_topics.astype(np.float16),
         "to_phrases": to_phrases.astype(np.float16),
-        "bias": (phrases.mean(axis=0) - centre @ to_topics @ to_phrases).astype(np.float32),
+        "bias": (usual - centre @ to_topics @ to_phrases).astype(np.float32),
     }

@@ -58,7 +58,8 @@ class Adaptation:
         after = validate_saved(model, self._data, config, self._precision)
         for other in tried:
             found = validate_saved(other, self._data, config, self._precision)
-            if self._beats(found, after):
+            # Once the start is beaten, its index has no claim to the benefit of the doubt.
+            if self._beats(found, after, narrowly=self._beats(after, self._before)):
                 model, after = other, found
         if (is_adapted := self._beats(after, self._before)) and is_first_process():
             calibrated(model, after, self._data, config).write(config.out)
@@ -89,7 +90,7 @@ class Adaptation:
         if is_guided and not config.given.keys() & {"guidance", "consensus"}:
             yield trained.with_search(guidance=0.0, consensus=0.0)
 
-    def _beats(self, challenger: Validation, holder: Validation) -> bool:
+    def _beats(self, challenger: Validation, holder: Validation, narrowly: bool = False) -> bool:
         gain = challenger.scores.compare(holder.scores)[self._config.selection_metric]
-        is_reliable = len(holder.captions) >= _RELIABLE_IMAGES
+        is_reliable = narrowly or len(holder.captions) >= _RELIABLE_IMAGES
         return (gain.value if is_reliable else gain.interval[0]) > 0

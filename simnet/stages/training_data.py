@@ -49,8 +49,10 @@ class TrainingData:
     raw_features: Float[np.ndarray, "images width"]
     """As the encoder gives them. `features` have crossed the bridge, if there is one."""
     bridge: Tensors
+    training_text: int
+    """How many of the last training examples are captions without photographs."""
     held_out_text: int
-    """How many of the last validation examples are captions without photographs."""
+    """How many of the last validation examples are."""
 
     @property
     def images(self) -> ImageFeatures:
@@ -131,7 +133,7 @@ def load_training_data(
         warn(f"{fault}: {share}")
     encoder = EncoderRecord(features.encoder, features.weights, features.values.shape[1])
     inputs, held_out = Bridge(bridge)(values) if bridge else values, len(groups) - taught
-    found = features.regions, values, bridge, held_out
+    found = features.regions, values, bridge, taught, held_out
     return TrainingData(examples, training, inputs, encoder, tokens, vocabulary, keys, *found)
 
 

@@ -128,6 +128,6 @@ def test_distillation_at_full_rank_is_ridge_regression():
 
     generator = np.random.default_rng(4)
     features, phrases = generator.random((50, 6), "f4"), generator.random((50, 9), "f4")
-    fitted = distil(features, sparse.csr_array(phrases))
+    fitted = distil(features, sparse.csr_array(phrases), np.ones(len(features)))
     predicted = features @ fitted["to_topics"] @ fitted["to_phrases"] + fitted["bias"]
     assert predicted == pytest.approx(Ridge(1.0).fit(features, phrases).predict(features), abs=2e-3)
