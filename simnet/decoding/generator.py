@@ -21,7 +21,7 @@ from simnet.decoding.protocol import Attending, Context, Decoded, Decoder, Ensem
 from simnet.decoding.sampling import log_likelihood, sample
 from simnet.runtime import DATA_AXIS, local_mesh, replicated, rows
 
-_ROWS_PER_CPU, _ROWS_PER_ACCELERATOR = 384, 4096
+_ROWS_PER_CPU, _ROWS_PER_ACCELERATOR = 512, 4096
 _IMAGES_GUIDED_AT_A_TIME = 512
 
 MemberFeatures = Sequence[Float[np.ndarray, "images _"] | ImageFeatures]

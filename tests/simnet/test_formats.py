@@ -130,6 +130,16 @@ def test_a_stopped_run_of_version_1_goes_on(simnet, tmp_path):
     assert resumed == pytest.approx(unbroken, rel=1e-4)
 
 
+def test_a_stopped_run_of_version_2_keeps_its_epochs_and_its_curve(simnet, tmp_path):
+    out = shutil.copytree(sample := SAMPLES / "stopped-run-2", tmp_path / "run")
+    flags = "--from-scratch", *DATA, *RECIPE, "--patience", 20, "--precision", "float32"
+    status, _, messages = simnet("finetune", *flags, "--out", out)
+    assert (status, "Going on from step" in messages) == (0, True)
+    for name in ("metrics.jsonl", "steps.jsonl"):
+        before, after = ((each / name).read_text() for each in (sample, out))
+        assert (after.startswith(before), len(after) > len(before)) == (True, True)
+
+
 MARKED = "--data", SAMPLES / "toy/marked.csv", *DATA[2:], "--precision", "float32"
 
 
