@@ -40,7 +40,7 @@ def dispatch(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
-    # Imports make a million objects that stay, and collecting among them takes a second.
+    # The objects that imports make all stay, so collecting among them only slows the start.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     run_command(dispatch, sys.argv[1:])

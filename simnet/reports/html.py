@@ -14,6 +14,9 @@ from data_tools.io.images import load_thumbnail
 from data_tools.io.storage import atomic_write
 
 _THUMBNAIL_SIZE = 192
+_TEMPLATES = Environment(
+    loader=PackageLoader("simnet.reports", "."), autoescape=True, undefined=StrictUndefined
+)
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
@@ -23,10 +26,7 @@ def write_html(path: Path, template: str, **values: Any) -> None:
 
 
 def render(template: str, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("simnet.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
-    return environment.get_template(template).render(values)
+    return _TEMPLATES.get_template(template).render(values)
 
 
 def thumbnail(path: Path | None) -> str | None:

@@ -52,7 +52,7 @@ def _column(summaries: Sequence[Summary], metric: str, columns: int) -> list[str
     best, cells = max(round(mean, 1) for mean, _ in figures), []
     for each, (mean, deviation) in zip(summaries, figures, strict=True):
         cell = rf"\textbf{{{mean:.1f}}}" if round(mean, 1) == best else f"{mean:.1f}"
-        differs = each.gaps and (each.gaps[metric].low > 0 or each.gaps[metric].high < 0)
+        differs = each.gaps and each.gaps[metric].verdict in ("better", "worse")
         mark = r"^\dagger" if differs else r"^{\phantom{\dagger}}"
         if columns <= _MOST_WITH_DEVIATIONS and not math.isnan(deviation):
             mark += rf"_{{\pm{deviation:.1f}}}"

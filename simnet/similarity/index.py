@@ -55,12 +55,12 @@ def build_index(
     vocabulary: Vocabulary,
     kind: Literal["learned", "cos", "distilled"],
     for_decoder: bool = False,
-    photographs: int | None = None,
+    text_lines: int = 0,
 ) -> Tensors:
     """The arrays that `NeighbourIndex` opens. Give it the training split alone.
 
     `for_decoder` adds what a decoder needs to be trained on its neighbours' words.
-    With `--text`, only the first rows are `photographs`.
+    The last `text_lines` rows are captions without photographs.
     """
     text = as_captions(captions, vocabulary)
     listed = list_phrases(text, vocabulary)
@@ -73,9 +73,9 @@ def build_index(
     tensors["images"] = np.array(len(captions))
     tensors["mean"] = mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     if kind == "distilled":
-        is_mixed = photographs is not None and photographs < len(captions)
         weights = np.ones(len(captions), np.float32)
-        weights[: photographs if is_mixed else 0] = _PHOTOGRAPH_WEIGHT
+        if text_lines:
+            weights[:-text_lines] = _PHOTOGRAPH_WEIGHT
         return tensors | distil(embed(features, mean, None), vectors, weights)
     tensors |= {f"captions.{name}": part for name, part in text._asdict().items()}
     tensors["kernel"], projection = np.array(_KERNELS[kind], np.float32), None
@@ -133,7 +133,7 @@ class NeighbourIndex:
         if "keys" not in self._tensors:
             return []
         words, caption_starts, image_starts = self._group("captions", Captions)
-        nearest = np.argsort(-self._tensors["keys"] @ self._embed(features)[0])[:count]
+        nearest = np.argsort(-(self._tensors["keys"] @ self._embed(features)[0]))[:count]
         return [
             [
                 [self._vocabulary.words[n] for n in words[start:stop] if n > UNKNOWN]

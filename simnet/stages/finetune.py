@@ -133,8 +133,9 @@ def build_task(
         memory, images = init.part("memory"), TrainingInputs(first.index, first.neighbours)
     elif config.memory != "none":
         training = data.features[: data.training], data.tokens[: data.training]
-        real = data.training - data.training_text
-        memory = build_index(*training, description.vocabulary, config.memory, photographs=real)
+        memory = build_index(
+            *training, description.vocabulary, config.memory, text_lines=data.training_text
+        )
     if description.regions and not encoder:
         images = ImageFeatures(images, data.regions)
     batches = grouped_batches if description.regions else caption_batches
