@@ -36,7 +36,9 @@ def test_gzipped_text_is_the_same_text(tmp_path):
     assert read_text(tmp_path / "file.GZ") == "café\na\n"
 
 
-@pytest.mark.parametrize("content", [b"plain text", gzip.compress(b"a fox" * 99)[:-9]])
+@pytest.mark.parametrize(
+    "content", [b"plain text", gzip.compress(b"a fox" * 99)[:-9]], ids=["plain", "cut"]
+)
 def test_a_file_that_cannot_be_unpacked_is_named(tmp_path, content):
     (tmp_path / "file.gz").write_bytes(content)
     with pytest.raises(InputError, match=r"file\.gz can't be unpacked"):
