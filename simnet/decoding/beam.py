@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from data_tools.text.vocabulary import END, START
 from simnet.config.decoding import BeamConfig
-from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed
+from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed, reordered
 
 Bonus = Callable[[Context, State, Logits], Logits]
 """Adds to the bonus that each next word would get, given the state after a step."""
@@ -133,7 +133,7 @@ def _extend(
     chosen = (image, parents, places % words.shape[2])
     return _Beam(
         beam.position + 1,
-        jax.tree.map(lambda part: part[(image * rows + parents).reshape(-1)], state),
+        reordered(state, (image * rows + parents).reshape(-1)),
         words[chosen],
         beam.words[image, parents].at[:, :, beam.position].set(words[chosen]),
         earned[chosen],

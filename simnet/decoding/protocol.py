@@ -80,6 +80,21 @@ class Decoded(NamedTuple):
     """False where a caption met the length limit before its END."""
 
 
+def reordered(state: State, parents: Int[Array, " rows"]) -> State:
+    """Each row goes on from its parent, which is a row of the same image.
+
+    A part of the state that can do so without a copy has a method `reorder(parents)`.
+    """
+
+    def knows_how(part: State) -> bool:
+        return hasattr(part, "reorder") and len(jax.tree.leaves(part)[0]) == len(parents)
+
+    def follow(part: State) -> State:
+        return part.reorder(parents) if knows_how(part) else part[parents]
+
+    return jax.tree.map(follow, state, is_leaf=knows_how)
+
+
 def allowed(logits: Logits, position: Int[Array, "*rows_by_1"] | int) -> Logits:
     """Rule out START, UNKNOWN and the empty caption."""
     word = jnp.arange(logits.shape[1])[None, :]

@@ -12,8 +12,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from simnet.models.dropout import NO_DROPOUT, Dropout
-from simnet.models.kernels.linear import Linear
+from simnet.models.kernels.linear import Linear, laid_out
 from simnet.models.kernels.packing import Packing
+from simnet.models.key_value_cache import Cache
 from simnet.models.layers import Layer, LayerSpec, LayerState
 
 Regions = Float[Array, "images regions width"]
@@ -84,15 +85,6 @@ class SoftAttention(AttendingLayer):
         return x + jax.nn.sigmoid(self.gate(x)) * self.output(seen)
 
 
-class Cache(NamedTuple):
-    """The keys and values of each caption's inputs so far."""
-
-    keys: Float[Array, "rows heads steps head_width"]
-    values: Float[Array, "rows heads steps head_width"]
-    length: Int[Array, " rows"]
-    """The same in every row."""
-
-
 class TransformerBlock(AttendingLayer):
     """TF: causal self-attention, attention to the regions, and an MLP, each after a layer norm.
 
@@ -122,26 +114,22 @@ class TransformerBlock(AttendingLayer):
         self.last_norm = LayerNorm(width, _BRANCH_GAIN) if spec.above != "TF" else None
 
     def project(self, regions: Regions) -> KeysAndValues:
-        both = _on_last_axis(self.image_input, regions)
-        return KeysAndValues(*self._split_heads(both, len(regions)))
+        keys, values = self._split_heads(_on_last_axis(self.image_input, regions), len(regions))
+        return KeysAndValues(laid_out(keys.mT), laid_out(values))
 
     def empty_state(self, rows: int, steps: int) -> Cache:
-        empty = jnp.zeros((rows, self.heads, steps, self.width // self.heads))
-        return Cache(empty, empty, jnp.zeros(rows, jnp.int32))
+        return Cache.empty(rows, steps, self.heads, self.width // self.heads)
 
     def attend(self, state: Cache, x: Rows, image: KeysAndValues) -> tuple[Cache, Rows]:
-        x, place = self._enter(x, state.length), state.length[0]
-        queries, *new = self._split_heads(self.self_input(self.self_norm(x)), len(x))
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(cached, part, place, axis=2)
-            for cached, part in zip(state[:2], new, strict=True)
-        )
-        is_visible = (jnp.arange(keys.shape[2]) <= place)[None, :]
-        x += self.self_output(_attention(queries, keys, values, is_visible)[0].reshape(x.shape))
+        x = self._enter(x, state.length)
+        own = self.self_input(self.self_norm(x)).reshape(len(x), 3, self.heads, -1)
+        query, key, value = jnp.unstack(own, axis=1)
+        state = state.append(key, value)
+        x += self.self_output(state.attend(query).reshape(x.shape))
 
         (queries,) = self._split_heads(self.image_query(self.image_norm(x)), len(image.keys))
         x += self.image_output(_attention(queries, *image)[0].reshape(x.shape))
-        return Cache(keys, values, state.length + 1), self._leave(x, NO_DROPOUT)
+        return state, self._leave(x, NO_DROPOUT)
 
     def attend_to_all(
         self, state: Cache, x: Rows, image: KeysAndValues, packing: Packing, dropout: Dropout
@@ -149,10 +137,13 @@ class TransformerBlock(AttendingLayer):
         x, steps = self._enter(x, state.length[0] + packing.step), len(packing.running)
         own = packing.by_caption(self.self_input(self.self_norm(x)))
         queries, *new = self._split_heads(own, len(own))
-        keys, values = (jnp.concatenate(parts, 2) for parts in zip(state[:2], new, strict=True))
-        is_cached = jnp.arange(state.keys.shape[2]) < state.length[0]
+        keys, values = (
+            jnp.concatenate([past.swapaxes(1, 2), part], axis=2)
+            for past, part in zip(state[:2], new, strict=True)
+        )
+        is_cached = jnp.arange(state.keys.shape[1]) < state.length[0]
         is_visible = jnp.hstack([jnp.tile(is_cached[None], (steps, 1)), np.tri(steps, dtype=bool)])
-        seen, _ = _attention(queries, keys, values, is_visible)
+        seen, _ = _attention(queries, keys.mT, values, is_visible)
         x += _drop(self.self_output(packing.packed(seen)), dropout.fork(0))
 
         own = packing.by_caption(self.image_query(self.image_norm(x)))
@@ -192,15 +183,16 @@ class LayerNorm(nnx.Module):
 
 def _attention(
     queries: Heads,
-    keys: Heads,
+    keys: Float[Array, "groups heads head_width keys"],
     values: Heads,
     is_visible: Bool[Array, "queries keys"] | None = None,
 ) -> tuple[Float[Array, "groups queries width"], Float[Array, "groups heads queries keys"]]:
-    scores = jnp.einsum("nhqd,nhkd->nhqk", queries, keys) * queries.shape[3] ** -0.5
+    """The keys come transposed, so that a search doesn't transpose the image's at every word."""
+    scores = queries @ keys * queries.shape[3] ** -0.5
     if is_visible is not None:
         scores = jnp.where(is_visible[None, None], scores, -jnp.inf)
     weights = jax.nn.softmax(scores)
-    seen = jnp.einsum("nhqk,nhkd->nhqd", weights, values)
+    seen = weights @ values
     return seen.swapaxes(1, 2).reshape(len(seen), seen.shape[2], -1), weights
 
 

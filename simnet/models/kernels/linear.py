@@ -22,10 +22,15 @@ def _in_bfloat16(x: Array, kernel: Array) -> Array:
 
 def transposed(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
     """A transposed copy. XLA would fold the transpose into a product, and take a slower kernel."""
+    return laid_out(x.T)
+
+
+def laid_out(x: Array) -> Array:
+    """On a CPU, a copy whose elements lie in the order of its axes."""
     if jax.default_backend() != "cpu":
-        return x.T
+        return x
     # Flat, or XLA only relabels the axes, and then multiplies bfloat16 as float32.
-    return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
+    return jax.lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
 
 
 def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
