@@ -11,10 +11,10 @@ from typing import Any
 
 from data_tools.datasets import DataSource, Example, load_dataset
 from data_tools.errors import InputError
+from data_tools.extras import import_extra
 from simnet.cli import parse, run_command, show
 from simnet.config.commands import AppConfig
 from simnet.config.settings import with_settings
-from simnet.extras import import_extra
 from simnet.saved.decoders import read_members
 from simnet.saved.recorded import recorded_data, recorded_weights
 

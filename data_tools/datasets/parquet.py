@@ -16,6 +16,7 @@ from data_tools.datasets.columns import caption_keys, choose_columns, flag_keys,
 from data_tools.datasets.json_records import read_records
 from data_tools.datasets.split_columns import suggests_a_split
 from data_tools.errors import InputError
+from data_tools.extras import import_extra
 from data_tools.io.progress import progress_bar
 from data_tools.io.storage import cache_dir, fingerprint, write_json
 
@@ -24,15 +25,9 @@ _BUFFER_BYTES = 2**20
 
 
 def read_parquet(annotations: Annotations) -> None:
-    path = annotations.path
-    try:
-        import pyarrow
-        from pyarrow.parquet import ParquetFile
-    except ImportError:
-        raise InputError(
-            f"{path} is a Parquet file, which needs pyarrow. In SimNet's folder, run: "
-            'pip install ".[parquet]"'
-        ) from None
+    path, pyarrow = annotations.path, import_extra("pyarrow")
+    from pyarrow.parquet import ParquetFile
+
     try:
         # Without a buffer, a whole group of rows is held in memory, and that may be all of them.
         with (

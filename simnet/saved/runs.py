@@ -4,7 +4,7 @@ import json
 import platform
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_tools.errors import InputError
+from data_tools.extras import import_extra
 from data_tools.io.progress import say
 from data_tools.io.storage import (
     atomic_write,
@@ -24,7 +25,6 @@ from data_tools.io.storage import (
 from data_tools.io.text_files import read_json
 from simnet.config.files import CONFIG_FILE, write_config
 from simnet.config.settings import as_json, flag, settings_of
-from simnet.extras import import_extra
 from simnet.hosts import is_first_process, wait_for_all
 from simnet.runtime import Precision, say_devices, start
 from simnet.saved.cards import write_card
@@ -129,6 +129,16 @@ def read_run(folder: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"{folder} holds weights, but no {RUN_FILE}. Choose another --out.")
     return read_run_file(path)
+
+
+def read_steps(folder: Path) -> list[dict[str, Any]]:
+    """The whole rows of steps.jsonl. A kill can cut the last one short."""
+    path, rows = folder / STEPS_FILE, []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError, KeyError, TypeError):
+            if (row := json.loads(line))["step"] >= 0:
+                rows.append(row)
+    return rows
 
 
 def read_run_file(path: Path) -> dict[str, Any]:

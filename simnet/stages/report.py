@@ -30,7 +30,7 @@ from simnet.reports.page import CaptionerSection, LearningCurves, PretrainingSec
 from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
 from simnet.saved.models import DESCRIPTION_FILE, locate, read_description, read_record
 from simnet.saved.recorded import configure, recorded_data
-from simnet.saved.runs import METRICS_FILE, STEPS_FILE, read_run, recorded_settings
+from simnet.saved.runs import METRICS_FILE, read_run, read_steps, recorded_settings
 from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import predict
 from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE
@@ -191,7 +191,7 @@ def _with_pictures(source: DataSource) -> Sequence[Example]:
 
 
 def _curves(folder: Path) -> LearningCurves:
-    return LearningCurves(_rows(folder / STEPS_FILE), _rows(folder / METRICS_FILE))
+    return LearningCurves(read_steps(folder), _rows(folder / METRICS_FILE))
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from data_tools.extras import import_extra
 from data_tools.io.storage import atomic_write, undefined_as_null
-from simnet.extras import import_extra
-from simnet.saved.runs import STEPS_FILE, RunFolder
+from simnet.saved.runs import STEPS_FILE, RunFolder, read_steps
 from simnet.training.trainer import Metrics
 
 EVENTS_FOLDER = "tensorboard"
@@ -58,11 +58,8 @@ def open_curves(
     if not folder.writes:
         yield Curves(None, None)
         return
-    path, kept, events = folder.path / STEPS_FILE, [], None
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError, KeyError, TypeError):  # a kill can cut the last line short
-            if (row := json.loads(line))["step"] <= step:
-                kept.append(row)
+    path, events = folder.path / STEPS_FILE, None
+    kept = [row for row in read_steps(folder.path) if row["step"] <= step]
     with atomic_write(path) as file:
         file.writelines(f"{json.dumps(row)}\n".encode() for row in kept)
     if tensorboard:

@@ -116,6 +116,8 @@ def test_from_a_vit_folder_to_maps_that_show_the_spot(spots, simnet, refusal, tm
     assert len(hits) == 30
     assert np.mean(hits) > 0.6  # of 0.25 by chance
 
+    with (model / "steps.jsonl").open("a") as steps:
+        steps.write('{"step": 9')  # as a kill leaves it
     assert simnet("report", model, "--out", page)[0] == 0
     assert "Attention for spot" in page.read_text()
     assert api.evaluate(model=model, features=tmp_path / "f.npz") == api.evaluate(model=model)

@@ -5,7 +5,11 @@ from typing import Any
 
 from data_tools.errors import InputError
 
-_EXTRAS = {"tensorboardX": ("--tensorboard", "tensorboard"), "gradio": ("simnet app", "app")}
+_EXTRAS = {
+    "tensorboardX": ("--tensorboard", "tensorboard"),
+    "gradio": ("simnet app", "app"),
+    "pyarrow": ("A Parquet file", "parquet"),
+}
 
 
 def import_extra(package: str) -> Any:
