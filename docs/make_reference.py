@@ -16,7 +16,7 @@ Later releases keep every name on this page working. All other names are interna
 made from the docstrings by `just reference`.
 """
 INTERNAL = {
-    "Answerer": {"answer_all", "checkpoint", "framing"},
+    "Answerer": {"answer_all", "checkpoint", "framing", "logits"},
     "Captioner": {"attended_encoder", "load_encoders", "stream_with_features"},
     "Decoding": {"search"},
     "Scores": {"by_group"},

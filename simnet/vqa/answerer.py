@@ -1,6 +1,6 @@
 """A stacked-attention model with its words and answers: storing it, and answering with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -145,23 +145,21 @@ class Answerer:
 
     def answer_all(self, table: QuestionTable, features: RegionArray) -> list[str]:
         """The likeliest answer to each of the table's questions."""
-        return self.likeliest(self.logits(table, features))
-
-    def likeliest(self, logits: Float[np.ndarray, "questions answers"]) -> list[str]:
-        return [self.description.answers[number] for number in logits.argmax(axis=1)]
+        best = {number: row.argmax() for number, row in self.logits(table, features)}
+        return [self.description.answers[best[number]] for number in range(len(best))]
 
     def logits(
         self, table: QuestionTable, features: RegionArray
-    ) -> Float[np.ndarray, "questions answers"]:
+    ) -> Iterator[tuple[int, Float[np.ndarray, " answers"]]]:
+        """With each question's number, in any order. Those of a large data set take gigabytes."""
         batches = table.batches(_IMAGES_IN_A_BATCH, np.random.default_rng(0))
         capacity, network = capacity_for(batches["words"]), jax.device_put(self.network)
-        found = np.empty((table.questions.max() + 1, len(self.description.answers)), np.float32)
         for step, places in enumerate(batches["questions"]):
             reply = _reply(
                 network, features[batches["images"][step]], batches["words"][step], capacity
             )
-            found[places[places != NO_ITEM]] = np.asarray(reply.logits)[places != NO_ITEM]
-        return found
+            is_real = places != NO_ITEM
+            yield from zip(places[is_real].tolist(), np.asarray(reply.logits)[is_real], strict=True)
 
     def framing(self, size: int) -> Framing:
         return self._encoder.spec.framing_at(size)

@@ -92,14 +92,13 @@ def build_task(
         return epoch | {"answers": take(targets, epoch["questions"]), "regions": kept}
 
     def validate(network: StackedAttention) -> tuple[float, Metrics]:
-        answerer = Answerer(description, network)
-        logits = answerer.logits(asked, images.features)
-        accuracy = float(accuracies(question_set, validation, answerer.likeliest(logits)).mean())
-        losses = [  # as in training, of the questions whose answer the model knows
-            float(logsumexp(row) - row[classes[answer]])
-            for row, question in zip(logits, validation, strict=True)
-            if (answer := mode(question.answers)) in classes
-        ]
+        given, losses = [""] * len(validation), []
+        for number, row in Answerer(description, network).logits(asked, images.features):
+            given[number] = answers[row.argmax()]
+            # As in training, the loss is of the questions whose answer the model knows.
+            if (answer := mode(validation[number].answers)) in classes:
+                losses.append(float(logsumexp(row) - row[classes[answer]]))
+        accuracy = float(accuracies(question_set, validation, given).mean())
         return accuracy, {"val_loss": fmean(losses or [np.nan]), "accuracy": accuracy}
 
     keys = images.keys[table.images] if len(images.keys) else images.keys
