@@ -133,7 +133,9 @@ def _say_plan(
 
 
 def _measure(run: PlannedRun, split: Split, ablation: AblateConfig, on_epoch: OnEpoch) -> Row:
-    seconds = pretrain.run(run.pretraining, on_epoch)["seconds"] if run.pretraining else 0
+    seconds = 0
+    if run.pretraining:
+        seconds = pretrain.run(run.pretraining, on_epoch, in_ablation=True)["seconds"]
     config = run.finetuning()
     result = finetune.run(config, on_epoch)
     scoring = settings_of(config.source) | settings_of(config.extraction) | vars(config.runtime)

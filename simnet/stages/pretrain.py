@@ -52,11 +52,13 @@ _MOST_VALIDATION_IMAGES = 2000
 
 
 @on_all_hosts
-def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
+def run(
+    config: PretrainConfig, on_epoch: OnEpoch = None, in_ablation: bool = False
+) -> dict[str, Any]:
     """Leave the model in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
     plugin_code(config)  # before any long work
-    if read_preset(config.preset, FinetuneConfig).get("from_scratch"):
+    if read_preset(config.preset, FinetuneConfig).get("from_scratch") and not in_ablation:
         warn(
             f"finetune --preset {config.preset} trains from scratch, and needs no pretraining. "
             f"It starts from this model only with --init {config.out}"
