@@ -59,6 +59,13 @@ best data *flags:
     "{{ bin }}/simnet" finetune --preset best --precision bfloat16 --out checkpoints/best --data "$@"
     "{{ bin }}/simnet" evaluate --model checkpoints/best --split test
 
+# Attention and Transformers beside the best pooled decoder
+attention data *flags:
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/attention.toml --out checkpoints/attention --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/attention.toml --out checkpoints/attention --layers 3TF --pretraining off --seeds 3 --data "$@"
+    "{{ bin }}/simnet" ablate --config benchmarks/configs/attention-pooled.toml --out checkpoints/attention-pooled --data "$@"
+    "{{ bin }}/python" -m benchmarks.attention
+
 # Remake the shipped model. The folder needs what benchmarks/everyday.py lists
 shipped sources:
     "{{ bin }}/python" -m benchmarks.everyday --sources "$1"

@@ -1,0 +1,70 @@
+"""Decoders that attend beside the best pooled one, with a plain beam and with guidance.
+
+just attention FLICKR8K
+
+This script is its last step. It gathers the rows of both ablations in attention.csv, and decodes
+the two rivals again with their presets' own searches. Without ablations, it prints that file.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import tyro
+
+from data_tools.metrics.run_table import Arm, Row, add_row, read_rows
+from simnet.config.commands import EvaluateConfig, FinetuneConfig
+from simnet.config.decoding import SearchConfig
+from simnet.config.files import read_preset
+from simnet.config.settings import with_settings
+from simnet.reports.comparison import cells, markdown, summarise
+from simnet.saved.recorded import configure
+from simnet.stages.ablation_plan import run_folder
+from simnet.stages.evaluate import score_model
+
+TABLE = Path(__file__).with_suffix(".csv")
+POOLED, ATTENDING = Arm("ST", "pretrained", "best"), Arm("3TF", "scratch")
+PRESETS = {POOLED: "best", ATTENDING: "transformer"}
+
+
+@dataclass(frozen=True)
+class Flags:
+    layouts: Path = Path("checkpoints/attention")
+    pooled: Path = Path("checkpoints/attention-pooled")
+    table: Path = TABLE
+
+
+def guided(arm):
+    return replace(arm, variant=f"{arm.variant} guided".strip())
+
+
+def with_own_search(row, folder):
+    search = with_settings(SearchConfig(), read_preset(PRESETS[row.arm], FinetuneConfig))
+    flags = asdict(search) | {"model": folder, "precision": "bfloat16", "bootstrap_samples": 1}
+    val, test = (
+        score_model(configure(EvaluateConfig, flags | {"split": split}))
+        for split in ("val", "test")
+    )
+    shares = {name: 100 * test.traits[name] for name in ("distinct_share", "novel_share")}
+    facts = replace(row.facts, val_CIDEr=100 * val.corpus["CIDEr"], **shares)
+    facts = replace(facts, words_used=test.traits["words_used"])
+    return Row.of(guided(row.arm), facts, *test.scores)
+
+
+def main(flags):
+    done = {(row.arm, row.facts.seed) for row in read_rows(flags.table)}
+    for ablation, variant in ((flags.layouts, ""), (flags.pooled, POOLED.variant)):
+        for found in read_rows(ablation / "runs.csv"):
+            add_row(flags.table, row := replace(found, arm=replace(found.arm, variant=variant)))
+            if row.arm in PRESETS and (guided(row.arm), row.facts.seed) not in done:
+                folder = run_folder(ablation, found.arm, row.facts.seed, "finetune")
+                add_row(flags.table, with_own_search(row, folder))
+
+    rows = read_rows(flags.table)
+    arms = list(dict.fromkeys(row.arm for row in rows))
+    plain = [arm for arm in arms if "guided" not in arm.variant]
+    for compared, baseline in ((plain, POOLED), (list(map(guided, PRESETS)), guided(POOLED))):
+        print(markdown(cells(summarise(rows, compared, baseline))))
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Flags, description=__doc__))
