@@ -3,7 +3,7 @@
 just attention FLICKR8K
 
 This script is its last step. It gathers the rows of both ablations in attention.csv, and decodes
-the two rivals again with their presets' own searches. Without ablations, it prints that file.
+3TF again with the search of --preset transformer. Without ablations, it prints that file.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -22,8 +22,8 @@ from simnet.stages.ablation_plan import run_folder
 from simnet.stages.evaluate import score_model
 
 TABLE = Path(__file__).with_suffix(".csv")
-POOLED, ATTENDING = Arm("ST", "pretrained", "best"), Arm("3TF", "scratch")
-PRESETS = {POOLED: "best", ATTENDING: "transformer"}
+POOLED, BEST = Arm("ST", "pretrained", "best"), Arm("3TF", "scratch")
+GUIDED = replace(BEST, variant="guided")
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,8 @@ class Flags:
     table: Path = TABLE
 
 
-def guided(arm):
-    return replace(arm, variant=f"{arm.variant} guided".strip())
-
-
 def with_own_search(row, folder):
-    search = with_settings(SearchConfig(), read_preset(PRESETS[row.arm], FinetuneConfig))
+    search = with_settings(SearchConfig(), read_preset("transformer", FinetuneConfig))
     flags = asdict(search) | {"model": folder, "precision": "bfloat16", "bootstrap_samples": 1}
     val, test = (
         score_model(configure(EvaluateConfig, flags | {"split": split}))
@@ -47,7 +43,7 @@ def with_own_search(row, folder):
     shares = {name: 100 * test.traits[name] for name in ("distinct_share", "novel_share")}
     facts = replace(row.facts, val_CIDEr=100 * val.corpus["CIDEr"], **shares)
     facts = replace(facts, words_used=test.traits["words_used"])
-    return Row.of(guided(row.arm), facts, *test.scores)
+    return Row.of(GUIDED, facts, *test.scores)
 
 
 def main(flags):
@@ -55,15 +51,12 @@ def main(flags):
     for ablation, variant in ((flags.layouts, ""), (flags.pooled, POOLED.variant)):
         for found in read_rows(ablation / "runs.csv"):
             add_row(flags.table, row := replace(found, arm=replace(found.arm, variant=variant)))
-            if row.arm in PRESETS and (guided(row.arm), row.facts.seed) not in done:
+            if row.arm == BEST and (GUIDED, row.facts.seed) not in done:
                 folder = run_folder(ablation, found.arm, row.facts.seed, "finetune")
                 add_row(flags.table, with_own_search(row, folder))
 
     rows = read_rows(flags.table)
-    arms = list(dict.fromkeys(row.arm for row in rows))
-    plain = [arm for arm in arms if "guided" not in arm.variant]
-    for compared, baseline in ((plain, POOLED), (list(map(guided, PRESETS)), guided(POOLED))):
-        print(markdown(cells(summarise(rows, compared, baseline))))
+    print(markdown(cells(summarise(rows, list(dict.fromkeys(r.arm for r in rows)), POOLED))))
 
 
 if __name__ == "__main__":
