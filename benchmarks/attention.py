@@ -50,7 +50,9 @@ def main(flags):
     done = {(row.arm, row.facts.seed) for row in read_rows(flags.table)}
     for ablation, variant in ((flags.layouts, ""), (flags.pooled, POOLED.variant)):
         for found in read_rows(ablation / "runs.csv"):
-            add_row(flags.table, row := replace(found, arm=replace(found.arm, variant=variant)))
+            row = replace(found, arm=replace(found.arm, variant=variant))
+            if (row.arm, row.facts.seed) not in done:
+                add_row(flags.table, row)
             if row.arm == BEST and (GUIDED, row.facts.seed) not in done:
                 folder = run_folder(ablation, found.arm, row.facts.seed, "finetune")
                 add_row(flags.table, with_own_search(row, folder))
