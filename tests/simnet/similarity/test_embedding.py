@@ -99,14 +99,16 @@ def test_another_memory_is_refused(embedding, tmp_path):
 
 @pytest.mark.slow
 def test_it_goes_on_with_new_words_and_self_critical_training(captioner, tmp_path):
-    _, data, _, features = write_toy(tmp_path, 120, animals=("dog", "cat", "owl", "fox"))
+    # All four are new, since on so few images the start is kept unless the gain is clear.
+    _, data, _, features = write_toy(tmp_path, 120, animals=("yak", "elk", "owl", "ant"))
     flags = {
         "data": data,
         "features": features,
         "extend_vocabulary": True,
         "self_critical_epochs": 1,
     }
-    api.finetune(init=captioner, **RECIPE | {"epochs": 10}, **flags, **PLAIN, out=tmp_path / "out")
+    result = api.finetune(init=captioner, **RECIPE, **flags, **PLAIN, out=tmp_path / "out")
+    assert result["adapted"]
     assert "owl" in api.evaluate(model=tmp_path / "out", per_image=True)["per_image"][0]["caption"]
 
 
