@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tyro
 
-from data_tools.metrics.run_table import Arm, Row, add_row, read_rows
+from data_tools.metrics.run_table import Arm, Row, add_row, read_rows, variety_facts
 from simnet.config.commands import EvaluateConfig, FinetuneConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.files import read_preset
@@ -40,9 +40,7 @@ def with_own_search(row, folder):
         score_model(configure(EvaluateConfig, flags | {"split": split}))
         for split in ("val", "test")
     )
-    shares = {name: 100 * test.traits[name] for name in ("distinct_share", "novel_share")}
-    facts = replace(row.facts, val_CIDEr=100 * val.corpus["CIDEr"], **shares)
-    facts = replace(facts, words_used=test.traits["words_used"])
+    facts = replace(row.facts, val_CIDEr=100 * val.corpus["CIDEr"], **variety_facts(test.traits))
     return Row.of(GUIDED, facts, *test.scores)
 
 
@@ -51,8 +49,7 @@ def main(flags):
     for ablation, variant in ((flags.layouts, ""), (flags.pooled, POOLED.variant)):
         for found in read_rows(ablation / "runs.csv"):
             row = replace(found, arm=replace(found.arm, variant=variant))
-            if (row.arm, row.facts.seed) not in done:
-                add_row(flags.table, row)
+            add_row(flags.table, row)
             if row.arm == BEST and (GUIDED, row.facts.seed) not in done:
                 folder = run_folder(ablation, found.arm, row.facts.seed, "finetune")
                 add_row(flags.table, with_own_search(row, folder))

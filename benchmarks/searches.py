@@ -15,7 +15,7 @@ import tyro
 
 from data_tools.datasets import load_dataset
 from data_tools.metrics import score
-from data_tools.metrics.run_table import Arm, Facts, Row, add_row, read_rows
+from data_tools.metrics.run_table import Arm, Facts, Row, add_row, read_rows, variety_facts
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding, SearchConfig
 from simnet.config.files import read_preset
@@ -77,14 +77,13 @@ def measure(folder, arm, kind):
     captions = [best for (best,) in generator.generate([features], Decoding())]
     texts = {example.id: caption.text for example, caption in zip(test, captions, strict=True)}
     traits = variety(captions, data.examples[: data.training], "word")
-    shares = 100 * traits["distinct_share"], 100 * traits["novel_share"], traits["words_used"]
     facts = Facts(
         config.training.seed,
         result["parameters"],
         math.nan,
         result["best_epoch"],
         math.nan,
-        *shares,
+        **variety_facts(traits),
     )
     return Row.of(arm, facts, score(texts, {example.id: example.captions for example in test}))
 

@@ -3,9 +3,10 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -45,6 +46,12 @@ class Facts:
     words_used: int
 
 
+def variety_facts(traits: Mapping[str, float]) -> dict[str, Any]:
+    """The fields of `Facts` that come from an evaluation's traits."""
+    shares = {name: 100 * traits[name] for name in ("distinct_share", "novel_share")}
+    return shares | {"words_used": int(traits["words_used"])}
+
+
 @dataclass(frozen=True)
 class Row:
     """Scores and shares are x 100."""
@@ -79,13 +86,13 @@ def read_rows(path: Path) -> list[Row]:
             f"{path}, line {reader.line_num}: not a row as ablate writes it, with commas between "
             "its cells. Restore the file, or delete it: finished runs are scored again."
         ) from error
-    return list({(row.arm, row.facts.seed): row for row in rows}.values())
+    return _last_of_each_run(rows)
 
 
 def add_row(path: Path, row: Row) -> None:
-    """Safe beside the other jobs of an array."""
+    """It replaces an earlier row of the same run, and is safe beside other jobs of an array."""
     with FileLock(path.with_name(f".{path.name}.lock")):
-        write_rows(path, [*read_rows(path), row])
+        write_rows(path, _last_of_each_run([*read_rows(path), row]))
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
@@ -94,6 +101,10 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     write_table(
         path, [header, *map(_cells, sorted(rows, key=lambda r: (str(r.arm), r.facts.seed)))]
     )
+
+
+def _last_of_each_run(rows: Iterable[Row]) -> list[Row]:
+    return list({(row.arm, row.facts.seed): row for row in rows}.values())
 
 
 def _cells(row: Row) -> Sequence[object]:

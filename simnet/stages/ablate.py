@@ -12,7 +12,7 @@ from data_tools.errors import InputError
 from data_tools.io.progress import say
 from data_tools.io.storage import atomic_write, undefined_as_null
 from data_tools.metrics import METRICS
-from data_tools.metrics.run_table import Facts, Row, add_row, read_rows
+from data_tools.metrics.run_table import Facts, Row, add_row, read_rows, variety_facts
 from simnet.config.ablation import AblateConfig
 from simnet.config.commands import EvaluateConfig
 from simnet.config.settings import Settings, settings_of
@@ -143,15 +143,12 @@ def _measure(run: PlannedRun, split: Split, ablation: AblateConfig, on_epoch: On
     # Rows can be subtracted only if they count the same unit, whichever their models write.
     scoring |= {"tokens": ablation.text.tokens, "metrics": METRICS}
     evaluation = score_model(configure(EvaluateConfig, scoring))
-    (scores,), traits = evaluation.scores, evaluation.traits
     facts = Facts(
         run.seed,
         result["parameters"],
         seconds + result["seconds"] if ablation.grid.times else math.nan,
         result["best_epoch"],
         100 * (math.nan if result["CIDEr"] is None else result["CIDEr"]),
-        100 * traits["distinct_share"],
-        100 * traits["novel_share"],
-        int(traits["words_used"]),
+        **variety_facts(evaluation.traits),
     )
-    return Row.of(run.arm, facts, scores)
+    return Row.of(run.arm, facts, *evaluation.scores)

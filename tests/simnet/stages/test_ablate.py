@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_tools.metrics.run_table import read_rows
+from data_tools.metrics.run_table import add_row, read_rows
 from simnet.__main__ import dispatch
 from simnet.config.ablation import HEADERS, Grid
 from simnet.encoders import weights
@@ -188,6 +189,15 @@ def test_varied_values_are_read_as_their_flags_read_them(
 
 def test_text_stays_text_in_markdown():
     assert markdown([["a|b"], ["<x>*"]]).splitlines()[::2] == [r"| a\|b |", r"| \<x>\* |"]
+
+
+def test_a_run_that_is_added_again_replaces_its_row(tmp_path):
+    row = read_rows(ROOT / "benchmarks/attention.csv")[0]
+    again = replace(row, facts=replace(row.facts, best_epoch=99))
+    for each in (row, again):
+        add_row(tmp_path / "runs.csv", each)
+    with (tmp_path / "runs.csv").open(encoding="utf-8-sig") as file:
+        assert [cells["best_epoch"] for cells in csv.DictReader(file)] == ["99"]
 
 
 @pytest.mark.slow
