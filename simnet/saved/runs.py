@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from data_tools.errors import InputError
 from data_tools.extras import import_extra
-from data_tools.io.progress import say
+from data_tools.io.progress import say, warn
 from data_tools.io.storage import (
     atomic_write,
     check_utf8,
@@ -132,12 +132,16 @@ def read_run(folder: Path) -> dict[str, Any]:
 
 
 def read_steps(folder: Path) -> list[dict[str, Any]]:
-    """The whole rows of steps.jsonl. A kill can cut the last one short."""
-    path, rows = folder / STEPS_FILE, []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    """The whole rows of steps.jsonl. A damaged curve is no reason to stop a run from resuming."""
+    path, rows, lost = folder / STEPS_FILE, [], 0
+    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
         with suppress(ValueError, KeyError, TypeError):
             if (row := json.loads(line))["step"] >= 0:
                 rows.append(row)
+                continue
+        lost += bool(line.strip()) and line.endswith(b"\n")  # a kill can cut the last one short
+    if lost:
+        warn(f"{path} is damaged, so the curves leave out {lost:,} of its lines")
     return rows
 
 

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 from simnet import api
 from simnet.saved.models import read_model
+from simnet.saved.runs import read_steps
 from simnet.training import loop
 from tests.toy import TINY
 
@@ -59,6 +60,22 @@ def test_a_resumed_run_has_each_point_of_its_curves_once(finetune, simnet, tmp_p
         epochs[-1]["samples"][0]["caption"] in curves["val/captions/text_summary"][-1][1].decode()
     )
     assert 0.02 > epochs[0]["learning_rate"] > epochs[1]["learning_rate"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_damaged"),
+    [
+        (b'{"step": 1}\n{"step": 2}\n{"st', False),
+        (b'{"step": 1}\r\n\r\n{"step": 2}', False),
+        (b'{"step": 1}\n\x00\xff\n{"step": 2}', True),
+        (b'{"step": 1}\n{"step": 2}\n[3]\n', True),
+    ],
+    ids=["cut", "edited", "bytes", "no row"],
+)
+def test_only_a_cut_last_step_is_passed_over_in_silence(text, is_damaged, tmp_path, capsys):
+    (tmp_path / "steps.jsonl").write_bytes(text)
+    assert read_steps(tmp_path) == [{"step": 1}, {"step": 2}]
+    assert ("leave out 1 of its lines" in capsys.readouterr().err) == is_damaged
 
 
 def test_the_validation_loss_is_the_log_of_evaluates_perplexity(finetuned, simnet_json):
