@@ -127,7 +127,7 @@ def test_from_a_vit_folder_to_maps_that_show_the_spot(spots, simnet, refusal, tm
     )
 
     tuned = tmp_path / "tuned"
-    api.finetune(init=model, train_encoder=True, epochs=1, batch_size=16, out=tuned)
+    api.finetune(init=model, adapt=False, train_encoder=True, epochs=1, batch_size=16, out=tuned)
     assert Captioner.load(tuned).caption(pictures[2]) == "a blue spot"
 
 

@@ -175,7 +175,7 @@ def test_mismatches_name_both_sides(pretrained, finetuned, toy, refusal, tmp_pat
 def test_new_words_can_join_a_finished_model(finetuned, simnet_json, tmp_path):
     other = write_toy(tmp_path, animals=("dog", "cat", "owl", "fox"))
     flags = "--init", finetuned, "--extend-vocabulary", *other, *TINY, "--epochs", 4
-    simnet_json("finetune", *flags, "--out", tmp_path / "out")
+    simnet_json("finetune", *flags, "--no-adapt", "--out", tmp_path / "out")
     old, new = (read(each / "model.json")["vocabulary"] for each in (finetuned, tmp_path / "out"))
     assert new == [*old, "owl"]
     rows = simnet_json("evaluate", "--model", tmp_path / "out", "--per-image")["per_image"]
