@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -24,6 +25,8 @@ def pytest_configure(config):
         # Tiny models spend nearly all their time being compiled.
         quickly = " --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + quickly
+        # A shell's background job ignores Ctrl-C, and commands under test would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
