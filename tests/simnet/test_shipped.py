@@ -15,6 +15,7 @@ from simnet.config.settings import with_settings
 from simnet.saved.decoders import CAPTIONER, DecoderDescription
 from simnet.saved.models import locate, read_weights
 from simnet.saved.recorded import configure
+from tests.toy import run_process
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,7 +43,11 @@ def test_a_stopped_run_of_version_1_starts_from_the_model_that_was_shipped_then(
 
 
 @pytest.mark.slow
-def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared, simnet_json):
+def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared):
+    def simnet_json(*arguments):
+        """With the compiler's optimisations, which pay for a model of this size."""
+        return json.loads(run_process(*arguments, "--json", XLA_FLAGS="")[0])
+
     data = (
         "--data",
         shared / "data/flickr8k",
