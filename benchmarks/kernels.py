@@ -19,7 +19,7 @@ from data_tools.text.vocabulary import END, NO_WORD
 from simnet.config.model import DropoutConfig, ModelConfig
 from simnet.models import layers
 from simnet.models.decoder import LayeredDecoder
-from simnet.models.kernels import linear, packing
+from simnet.models.kernels import linear
 from simnet.models.weights import weights_of
 from simnet.runtime import Precision
 from simnet.training import objectives
@@ -34,12 +34,6 @@ def scanned(cell, precision, kernel, projected, source, initial, packed):
         return (state := cell.update(gates, state)), state[0]
 
     return jax.lax.scan(step, initial, packed.padded(projected[source]))[1][packed.step, packed.row]
-
-
-PLAIN_FORMS = {
-    "ST": {"our recurrence": partial(patch.object, layers, "recur", scanned)},
-    "3TF": {"our gradient of packing": partial(patch.object, packing, "_move", packing._move.fun)},
-}
 
 
 def made_up_batch():
@@ -58,8 +52,8 @@ def compiled(loss, weights, batch, replacing=nullcontext):
     return lambda: [jax.block_until_ready(step(weights, batch)) for _ in range(2)]
 
 
-def compare(layout, width, precision, turns):
-    config, batch = ModelConfig(layout, hidden_size=width), made_up_batch()
+def compare(precision, turns):
+    config, batch = ModelConfig("ST", hidden_size=512), made_up_batch()
     decoder = LayeredDecoder(config, FEATURES, WORDS, nnx.Rngs(0), precision)
     capacity, batch = capacity_of(batch["targets"][None]), jax.device_put(batch)
     rates, network = DropoutConfig(0, 0, 0), objectives.CaptionNetwork(decoder)
@@ -71,21 +65,21 @@ def compare(layout, width, precision, turns):
         return jnp.sum(plain.losses(config, weights, batch["images"], batch["targets"]))
 
     tuned = compiled(ours, network, batch)
-    others = {n: compiled(ours, network, batch, form) for n, form in PLAIN_FORMS[layout].items()}
-    if layout == "ST" and precision == "float32":
+    scanning = partial(patch.object, layers, "recur", scanned)
+    others = {"our recurrence": compiled(ours, network, batch, scanning)}
+    if precision == "float32":
         others["any tuning: plain JAX"] = compiled(
             padded, jax.device_put(weights_of(decoder)), batch
         )
     for name, other in others.items():
         ratios = [seconds(other) / seconds(tuned) for _ in range(turns)]
-        print(f"| `{layout}` | {name} | {describe(ratios, 2)} |", flush=True)
+        print(f"| {name} | {describe(ratios, 2)} |", flush=True)
 
 
 def main(precision: Precision = "float32", turns: int = 9) -> None:
     print(f"{machine()}, {jax.devices()[0].device_kind}, {precision}, on a made-up batch.\n")
-    print("| Layout | Without | Times as long (range) |\n|---|---|---|")
-    compare("ST", 512, precision, turns)
-    compare("3TF", 256, precision, turns)
+    print("| Without | Times as long (range) |\n|---|---|")
+    compare(precision, turns)
 
 
 if __name__ == "__main__":

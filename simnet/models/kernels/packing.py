@@ -43,20 +43,17 @@ class Packing(NamedTuple):
         self, values: Float[Array, "tokens width"]
     ) -> Float[Array, "captions steps width"]:
         """As `padded`, with the axes the other way round."""
-        tokens, slots = self._places()
-        return _move(values, tokens, slots).reshape(len(self.by_length), len(self.running), -1)
+        rank, running = jnp.argsort(self.by_length)[:, None], self.running[None, :]
+        first = jnp.cumsum(running, axis=1) - running
+        tokens = jnp.where(rank < running, first + rank, len(self.rank))
+        return jnp.take(values, tokens, axis=0, fill_value=0)  # past the end gives zeros
 
     def packed(self, values: Float[Array, "*slots width"]) -> Float[Array, "tokens width"]:
         """The inverse of `by_caption`."""
-        tokens, slots = self._places()
-        return _move(values.reshape(len(tokens), -1), slots, tokens)
-
-    def _places(self) -> tuple[Int[Array, " captions*steps"], Int[Array, " tokens"]]:
-        """Each padded slot's token and each token's slot, or a place past the end."""
-        rank, steps = jnp.argsort(self.by_length)[:, None], len(self.running)
-        first = jnp.cumsum(self.running) - self.running
-        tokens = jnp.where(rank < self.running[None, :], first[None, :] + rank, len(self.rank))
-        return tokens.ravel(), jnp.where(self.real, self.row * steps + self.step, tokens.size)
+        steps = len(self.running)
+        values = values.reshape(len(self.by_length) * steps, -1)
+        slots = jnp.where(self.real, self.row * steps + self.step, len(values))
+        return jnp.take(values, slots, axis=0, fill_value=0)
 
     def mean(self, values: Float[Array, "tokens width"]) -> Float[Array, "captions width"]:
         """Each caption's mean over its tokens."""
@@ -83,15 +80,3 @@ def pack(targets: Int[Array, "captions steps"], capacity: Capacity) -> Packing:
     return Packing(
         by_length, running, step, rank, real, jnp.maximum(targets[row, step], 0), distinct, places
     )
-
-
-@jax.custom_vjp
-def _move(values: Array, sources: Int[Array, " new"], destinations: Int[Array, " old"]) -> Array:
-    """No row is taken twice, so the gradient is a gather too, which is quicker than a scatter."""
-    return jnp.take(values, sources, axis=0, fill_value=0)
-
-
-_move.defvjp(
-    lambda values, sources, destinations: (_move(values, sources, destinations), destinations),
-    lambda destinations, grad: (jnp.take(grad, destinations, axis=0, fill_value=0), None, None),
-)
