@@ -100,16 +100,20 @@ def test_another_memory_is_refused(embedding, tmp_path):
 @pytest.mark.slow
 def test_it_goes_on_with_new_words_and_self_critical_training(captioner, tmp_path):
     # All four are new, since on so few images the start is kept unless the gain is clear.
-    _, data, _, features = write_toy(tmp_path, 120, animals=("yak", "elk", "owl", "ant"))
+    animals = "yak", "elk", "owl", "ant"
+    _, data, _, features = write_toy(tmp_path, 120, animals=animals)
     flags = {
+        "epochs": 30,  # to convergence: with half as many, the outcome depends on rounding
         "data": data,
         "features": features,
         "extend_vocabulary": True,
         "self_critical_epochs": 1,
     }
-    result = api.finetune(init=captioner, **RECIPE, **flags, **PLAIN, out=tmp_path / "out")
+    result = api.finetune(init=captioner, **RECIPE | flags, **PLAIN, out=tmp_path / "out")
     assert result["adapted"]
-    assert "owl" in api.evaluate(model=tmp_path / "out", per_image=True)["per_image"][0]["caption"]
+    written = api.evaluate(model=tmp_path / "out", per_image=True)["per_image"]
+    named = [set(row["caption"].split()) & set(animals) for row in written]
+    assert named == [{animals[number % 4]} for number in range(90, 120)]
 
 
 def test_the_word_prior_is_added_to_the_logits_stepwise_and_teacher_forced():
