@@ -1,6 +1,6 @@
 """The cell `mgu`: the minimal gated unit of Zhou, Wu, Zhang and Zhou (2016).
 
-simnet ablate --plugin docs/examples/minimal_gated_unit.py --vary cell=lstm,mgu
+simnet ablate --plugin docs/examples/minimal_gated_unit.py --layers ST --vary cell=lstm,mgu
 """
 
 import jax.numpy as jnp
