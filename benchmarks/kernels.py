@@ -52,7 +52,9 @@ def compiled(loss, weights, batch, replacing=nullcontext):
     return lambda: [jax.block_until_ready(step(weights, batch)) for _ in range(2)]
 
 
-def compare(precision, turns):
+def main(precision: Precision = "float32", turns: int = 9) -> None:
+    print(f"{machine()}, {jax.devices()[0].device_kind}, {precision}, on a made-up batch.\n")
+    print("| Without | Times as long (range) |\n|---|---|")
     config, batch = ModelConfig("ST", hidden_size=512), made_up_batch()
     decoder = LayeredDecoder(config, FEATURES, WORDS, nnx.Rngs(0), precision)
     capacity, batch = capacity_of(batch["targets"][None]), jax.device_put(batch)
@@ -74,12 +76,6 @@ def compare(precision, turns):
     for name, other in others.items():
         ratios = [seconds(other) / seconds(tuned) for _ in range(turns)]
         print(f"| {name} | {describe(ratios, 2)} |", flush=True)
-
-
-def main(precision: Precision = "float32", turns: int = 9) -> None:
-    print(f"{machine()}, {jax.devices()[0].device_kind}, {precision}, on a made-up batch.\n")
-    print("| Without | Times as long (range) |\n|---|---|")
-    compare(precision, turns)
 
 
 if __name__ == "__main__":

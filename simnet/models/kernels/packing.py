@@ -43,17 +43,14 @@ class Packing(NamedTuple):
         self, values: Float[Array, "tokens width"]
     ) -> Float[Array, "captions steps width"]:
         """As `padded`, with the axes the other way round."""
-        rank, running = jnp.argsort(self.by_length)[:, None], self.running[None, :]
-        first = jnp.cumsum(running, axis=1) - running
-        tokens = jnp.where(rank < running, first + rank, len(self.rank))
-        return jnp.take(values, tokens, axis=0, fill_value=0)  # past the end gives zeros
+        return self.padded(values).swapaxes(0, 1)
 
     def packed(self, values: Float[Array, "*slots width"]) -> Float[Array, "tokens width"]:
         """The inverse of `by_caption`."""
         steps = len(self.running)
         values = values.reshape(len(self.by_length) * steps, -1)
         slots = jnp.where(self.real, self.row * steps + self.step, len(values))
-        return jnp.take(values, slots, axis=0, fill_value=0)
+        return jnp.take(values, slots, axis=0, fill_value=0)  # past the end gives zeros
 
     def mean(self, values: Float[Array, "tokens width"]) -> Float[Array, "captions width"]:
         """Each caption's mean over its tokens."""
