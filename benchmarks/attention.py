@@ -12,14 +12,15 @@ from pathlib import Path
 import tyro
 
 from data_tools.metrics.run_table import Arm, Row, add_row, read_rows, variety_facts
-from simnet.config.commands import EvaluateConfig, FinetuneConfig
+from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import SearchConfig
+from simnet.config.evaluation import EvaluateConfig
 from simnet.config.files import read_preset
 from simnet.config.settings import with_settings
 from simnet.reports.comparison import cells, markdown, summarise
 from simnet.saved.recorded import configure
 from simnet.stages.ablation_plan import run_folder
-from simnet.stages.evaluate import score_model
+from simnet.stages.model_scores import score_model
 
 TABLE = Path(__file__).with_suffix(".csv")
 POOLED, BEST = Arm("ST", "pretrained", "best"), Arm("3TF", "scratch")

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.text.groups import representative
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features
 from simnet.encoders.text import TextEncoder
 from simnet.similarity.bridge import MEANS_FILE, measure_means

@@ -28,7 +28,7 @@ from simnet.saved.recorded import configure
 from simnet.saved.runs import read_run
 from simnet.similarity.guidance import guide
 from simnet.similarity.index import NeighbourIndex, build_index
-from simnet.stages.evaluate import variety
+from simnet.stages.model_scores import variety
 from simnet.stages.training_data import load_training_data
 
 TABLE = Path(__file__).with_suffix(".csv")

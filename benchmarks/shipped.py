@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.tokenizer import tokenize
 from simnet import Captioner, score
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features
 
 PEOPLE = """person people man men woman women boy girl child children kid baby toddler guy lady

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, NotRequired, TypedDict
 
 from simnet.config.ablation import AblateConfig
-from simnet.config.commands import EvaluateConfig, ExtractConfig, FinetuneConfig, PretrainConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.config.evaluation import EvaluateConfig
+from simnet.config.features import ExtractConfig
 from simnet.saved.recorded import configure
 from simnet.stages import run_stage
 

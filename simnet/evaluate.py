@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from simnet.cli import parse, percent, print_json, print_table, run_command, show
-from simnet.config.commands import EvaluateConfig
+from simnet.config.evaluation import EvaluateConfig
 from simnet.stages import run_stage
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from simnet.cli import parse, print_json, run_command, show
-from simnet.config.commands import ExtractConfig
+from simnet.config.features import ExtractConfig
 from simnet.stages import run_stage
 
 

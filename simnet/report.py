@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from simnet.cli import parse, run_command, show
-from simnet.config.commands import ReportConfig
+from simnet.config.evaluation import ReportConfig
 from simnet.stages import run_stage
 
 

@@ -6,15 +6,15 @@ from typing import Annotated, ClassVar, Literal
 
 from tyro.conf import Positional, UseAppendAction
 
-from data_tools.datasets import DataSource, Split
+from data_tools.datasets import DataSource
 from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
 from data_tools.quadruples.files import PSI_METRICS
-from data_tools.text.tokenizer import TokenUnit
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import Decoding, SearchConfig
-from simnet.config.files import SHIPPED, encoder_name
-from simnet.config.model import MAX_GRID, DropoutConfig, HeadConfig, ModelConfig
+from simnet.config.features import FeatureConfig
+from simnet.config.files import SHIPPED
+from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.hosts import HostsConfig
@@ -23,24 +23,6 @@ from simnet.runtime import RuntimeConfig
 PretrainObjective = Literal["paper", "embedding"]
 
 PRETRAIN_OUT, FINETUNE_OUT = Path("checkpoints/pretrain"), Path("checkpoints/finetune")
-
-
-@dataclass(frozen=True)
-class FeatureConfig:
-    """How images become features."""
-
-    encoder: str | None = None
-    """vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin registers, or the hub id
-    or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
-    encoder_weights: Path | None = None
-    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
-    features: Path | None = None
-    """An .npz file with `names` and `features` that were made earlier. No image is then read."""
-    skip_damaged: bool = False
-    """Leave out training images that can't be read. Val and test images are never left out."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "encoder", encoder_name(self.encoder, Path()))
 
 
 @dataclass(frozen=True)
@@ -199,57 +181,6 @@ class FinetuneConfig(RunConfig):
             raise InputError("--init and --from-scratch are two ways to start. Choose one.")
 
 
-_MOST_SAMPLES = 100_000
-
-
-@dataclass(frozen=True)
-class ScoringConfig:
-    """How captions are scored, wherever they come from."""
-
-    metrics: tuple[str, ...] | None = None
-    """The metrics to compute. None: COCO's seven, and those that plug-ins register."""
-    image_text: bool = False
-    """Add the cosine of each image and its caption by SigLIP, which needs no references."""
-    baseline: Path | None = None
-    """Another system's results file for the same images, to compare with in a paired test."""
-    frequencies: Path | None = None
-    """Captions to count CIDEr's frequencies on, in place of the scored images' references."""
-    bootstrap_samples: int = 1000
-    """Resamples for the intervals and the paired test."""
-
-    def __post_init__(self) -> None:
-        check_range("--bootstrap-samples", self.bootstrap_samples, 1, _MOST_SAMPLES)
-
-
-@dataclass(frozen=True)
-class EvaluateConfig(CommandConfig):
-    """Score captions with COCO's seven metrics."""
-
-    COMMAND = "evaluate"
-
-    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
-    """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
-    split: Split = "test"
-    """The images that --model captions."""
-    save_results: Path | None = None
-    """Write the model's captions here, as a COCO results file."""
-    json: bool = False
-    """Print one JSON document, with unscaled scores."""
-    per_image: bool = False
-    """Give each image's scores too."""
-    results: Path | None = None
-    """Any system's captions, as a COCO results file."""
-    references: Path | None = None
-    """The reference captions: a data set's folder or an annotation file."""
-    tokens: TokenUnit = "word"
-    """Score words, or characters for languages without spaces. A model's default is its own."""
-    source: DataSource = field(default_factory=DataSource)
-    extraction: FeatureConfig = field(default_factory=FeatureConfig)
-    decoding: Decoding = field(default_factory=Decoding)
-    scoring: ScoringConfig = field(default_factory=ScoringConfig)
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
-
-
 @dataclass(frozen=True)
 class CheckConfig(CommandConfig):
     """Say what a data set holds, and all that is wrong with it."""
@@ -264,35 +195,6 @@ class CheckConfig(CommandConfig):
     """Print one JSON document, which lists every case of every problem."""
     dump: bool = False
     """Print a line for each caption: image, split and tokens. No image is opened."""
-
-
-@dataclass(frozen=True)
-class ExtractConfig(CommandConfig):
-    """Encode a data set's images, or a plain folder of them, into a file for --features."""
-
-    COMMAND = "extract"
-
-    source: DataSource = field(default_factory=DataSource)
-    encoder: str | None = None
-    """The pretrained network's name, hub id or folder. None: vgg16, or resnet50 for the scenes."""
-    encoder_weights: Path | None = None
-    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
-    regions: bool = False
-    """Write each image's regions too, for AT and TF layers."""
-    grid: int = 7
-    """The regions on a side. This flag implies --regions."""
-    fast: bool = False
-    """Encode about twice as fast, and only approximately. The file records that."""
-    out: Path = Path("features.npz")
-    """The file to write. One that is there is replaced."""
-    skip_damaged: bool = False
-    """Leave out images that can't be read. Val and test images are never left out."""
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
-    json: bool = False
-    """Print one JSON document."""
-
-    def __post_init__(self) -> None:
-        check_range("--grid", self.grid, 0, MAX_GRID)
 
 
 @dataclass(frozen=True)
@@ -322,24 +224,6 @@ class CaptionConfig(CommandConfig):
     """Also write an HTML page that shows where the model looked for each word."""
     decoding: Decoding = field(default_factory=Decoding)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
-
-
-@dataclass(frozen=True)
-class ReportConfig(CommandConfig):
-    """Write a page with learning curves, ψ, clusters, and each run's captions of the pictures."""
-
-    COMMAND = "report"
-
-    runs: Positional[tuple[Path, ...]] = ()
-    """Folders that pretrain, finetune or ablate wrote, `shipped`, or models on the hub."""
-    out: Path = Path("report.html")
-    """The page, which needs no other file."""
-    split: Split = "val"
-    """The images that are captioned."""
-    gallery: int = 1000
-    """The most images to show. Scores are of the whole split."""
-    source: DataSource = field(default_factory=DataSource)
-    extraction: FeatureConfig = field(default_factory=FeatureConfig)
 
 
 @dataclass(frozen=True)

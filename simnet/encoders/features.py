@@ -21,7 +21,7 @@ from data_tools.features.files import FeatureFile, Features
 from data_tools.features.regions import ImageFeatures, RegionStore, StoredRow
 from data_tools.io.progress import progress_bar, say, warn
 from data_tools.io.storage import cache_dir
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
 from simnet.encoders.vit_configs import canonical_name, find_encoder, is_known, is_vit_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint

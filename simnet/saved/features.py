@@ -12,7 +12,7 @@ from data_tools.errors import InputError
 from data_tools.features.cache import digest_files
 from data_tools.features.files import FeatureFile, Features
 from data_tools.io.progress import progress_bar
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.features import check_mean_is_vector, load_features, read_supplied
 from simnet.encoders.vit_configs import find_encoder, is_known
 from simnet.encoders.weights import Checkpoint, read_checkpoint

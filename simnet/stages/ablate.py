@@ -14,7 +14,7 @@ from data_tools.io.storage import atomic_write, undefined_as_null
 from data_tools.metrics import METRICS
 from data_tools.metrics.run_table import Facts, Row, add_row, read_rows, variety_facts
 from simnet.config.ablation import AblateConfig
-from simnet.config.commands import EvaluateConfig
+from simnet.config.evaluation import EvaluateConfig
 from simnet.config.settings import Settings, settings_of
 from simnet.reports.comparison import Summary, summarise, write_plots, write_tables
 from simnet.reports.latex import latex
@@ -28,7 +28,7 @@ from simnet.stages.ablation_plan import (
     seconds_for,
     spell,
 )
-from simnet.stages.evaluate import score_model
+from simnet.stages.model_scores import score_model
 from simnet.stages.training_data import load_training_data
 from simnet.training.loop import OnEpoch
 

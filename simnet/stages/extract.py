@@ -16,7 +16,7 @@ from data_tools.features.files import FeatureFile, Features, write_features
 from data_tools.io.images import find_images
 from data_tools.io.progress import warn
 from simnet import runtime
-from simnet.config.commands import ExtractConfig, FeatureConfig
+from simnet.config.features import ExtractConfig, FeatureConfig
 from simnet.encoders.features import load_features
 
 _IDENTITY = ("names", "weights", "approximate")

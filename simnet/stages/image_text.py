@@ -14,7 +14,7 @@ from data_tools.datasets import Example
 from data_tools.datasets.results import ImageId
 from data_tools.metrics import Scores
 from data_tools.quadruples.clustering import unit_length
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features
 from simnet.encoders.text import TextEncoder
 from simnet.runtime import Precision

@@ -18,8 +18,9 @@ from data_tools.metrics.run_table import read_rows
 from data_tools.quadruples.files import read_quadruples
 from data_tools.text.vocabulary import CaptionTable
 from simnet import runtime
-from simnet.config.commands import EvaluateConfig, PretrainConfig, ReportConfig, TargetConfig
+from simnet.config.commands import PretrainConfig, TargetConfig
 from simnet.config.decoding import SearchConfig
+from simnet.config.evaluation import EvaluateConfig, ReportConfig
 from simnet.config.model import HeadConfig
 from simnet.config.settings import settings_of, with_settings
 from simnet.encoders.catalog import EncoderSpec
@@ -35,7 +36,7 @@ from simnet.similarity.network import SimilarityNetwork
 from simnet.similarity.pairs import predict
 from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE
 from simnet.stages.ablation_plan import run_folder
-from simnet.stages.evaluate import score_model
+from simnet.stages.model_scores import score_model
 from simnet.stages.pretrain import QUADRUPLES_FILE, split_pairs
 from simnet.stages.training_data import load_training_data
 

@@ -10,7 +10,7 @@ from data_tools.datasets import Split
 from data_tools.errors import InputError, check_range
 from data_tools.questions import QuestionSource
 from data_tools.text.vocabulary import MAX_LENGTH, TokenConfig
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.config.model import MAX_LAYERS, MAX_WIDTH, DropoutConfig
 from simnet.config.settings import CommandConfig
 from simnet.config.training import TrainingConfig

@@ -19,7 +19,7 @@ from data_tools.questions import (
     load_questions,
     locate_images,
 )
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_regions
 from simnet.runtime import Precision
 from simnet.saved.models import EncoderRecord

@@ -12,7 +12,7 @@ from data_tools.errors import InputError
 from data_tools.io.storage import write_json
 from data_tools.metrics.answers import WUPS_THRESHOLDS, Wups
 from data_tools.questions import QuestionSource
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.saved.runs import RUN_FILE, recorded_settings
 from simnet.vqa.answerer import Answerer
 from simnet.vqa.config import UseConfig, VqaEvaluateConfig

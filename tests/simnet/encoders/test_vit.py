@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from data_tools.errors import InputError
-from simnet.config.commands import FeatureConfig
+from simnet.config.features import FeatureConfig
 from simnet.config.files import BUILT_IN_ENCODERS, read_config
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.loading import load_encoder

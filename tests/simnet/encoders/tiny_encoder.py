@@ -82,7 +82,7 @@ def save_tiny_vit(folder, layers=1):
 
 def extract_with_halts(photos, weights, out):
     from data_tools.features import cache as feature_cache
-    from simnet.config.commands import FeatureConfig
+    from simnet.config.features import FeatureConfig
     from simnet.encoders.features import load_regions
     from simnet.encoders.loading import Encoder
     from simnet.extract import main

@@ -1,0 +1,83 @@
+"""The settings of evaluate and report."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import Positional, UseAppendAction
+
+from data_tools.datasets import DataSource, Split
+from data_tools.errors import check_range
+from data_tools.text.tokenizer import TokenUnit
+from simnet.config.decoding import Decoding
+from simnet.config.features import FeatureConfig
+from simnet.config.settings import CommandConfig
+from simnet.runtime import RuntimeConfig
+
+_MOST_SAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class ScoringConfig:
+    """How captions are scored, wherever they come from."""
+
+    metrics: tuple[str, ...] | None = None
+    """The metrics to compute. None: COCO's seven, and those that plug-ins register."""
+    image_text: bool = False
+    """Add the cosine of each image and its caption by SigLIP, which needs no references."""
+    baseline: Path | None = None
+    """Another system's results file for the same images, to compare with in a paired test."""
+    frequencies: Path | None = None
+    """Captions to count CIDEr's frequencies on, in place of the scored images' references."""
+    bootstrap_samples: int = 1000
+    """Resamples for the intervals and the paired test."""
+
+    def __post_init__(self) -> None:
+        check_range("--bootstrap-samples", self.bootstrap_samples, 1, _MOST_SAMPLES)
+
+
+@dataclass(frozen=True)
+class EvaluateConfig(CommandConfig):
+    """Score captions with COCO's seven metrics."""
+
+    COMMAND = "evaluate"
+
+    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
+    """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
+    split: Split = "test"
+    """The images that --model captions."""
+    save_results: Path | None = None
+    """Write the model's captions here, as a COCO results file."""
+    json: bool = False
+    """Print one JSON document, with unscaled scores."""
+    per_image: bool = False
+    """Give each image's scores too."""
+    results: Path | None = None
+    """Any system's captions, as a COCO results file."""
+    references: Path | None = None
+    """The reference captions: a data set's folder or an annotation file."""
+    tokens: TokenUnit = "word"
+    """Score words, or characters for languages without spaces. A model's default is its own."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)
+    decoding: Decoding = field(default_factory=Decoding)
+    scoring: ScoringConfig = field(default_factory=ScoringConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+
+@dataclass(frozen=True)
+class ReportConfig(CommandConfig):
+    """Write a page with learning curves, ψ, clusters, and each run's captions of the pictures."""
+
+    COMMAND = "report"
+
+    runs: Positional[tuple[Path, ...]] = ()
+    """Folders that pretrain, finetune or ablate wrote, `shipped`, or models on the hub."""
+    out: Path = Path("report.html")
+    """The page, which needs no other file."""
+    split: Split = "val"
+    """The images that are captioned."""
+    gallery: int = 1000
+    """The most images to show. Scores are of the whole split."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)

@@ -1,0 +1,58 @@
+"""How images become features, and extract's settings."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_tools.datasets import DataSource
+from data_tools.errors import check_range
+from simnet.config.files import encoder_name
+from simnet.config.model import MAX_GRID
+from simnet.config.settings import CommandConfig
+from simnet.runtime import RuntimeConfig
+
+
+@dataclass(frozen=True)
+class FeatureConfig:
+    """How images become features."""
+
+    encoder: str | None = None
+    """vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin registers, or the hub id
+    or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
+    encoder_weights: Path | None = None
+    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
+    features: Path | None = None
+    """An .npz file with `names` and `features` that were made earlier. No image is then read."""
+    skip_damaged: bool = False
+    """Leave out training images that can't be read. Val and test images are never left out."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "encoder", encoder_name(self.encoder, Path()))
+
+
+@dataclass(frozen=True)
+class ExtractConfig(CommandConfig):
+    """Encode a data set's images, or a plain folder of them, into a file for --features."""
+
+    COMMAND = "extract"
+
+    source: DataSource = field(default_factory=DataSource)
+    encoder: str | None = None
+    """The pretrained network's name, hub id or folder. None: vgg16, or resnet50 for the scenes."""
+    encoder_weights: Path | None = None
+    """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
+    regions: bool = False
+    """Write each image's regions too, for AT and TF layers."""
+    grid: int = 7
+    """The regions on a side. This flag implies --regions."""
+    fast: bool = False
+    """Encode about twice as fast, and only approximately. The file records that."""
+    out: Path = Path("features.npz")
+    """The file to write. One that is there is replaced."""
+    skip_damaged: bool = False
+    """Leave out images that can't be read. Val and test images are never left out."""
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    json: bool = False
+    """Print one JSON document."""
+
+    def __post_init__(self) -> None:
+        check_range("--grid", self.grid, 0, MAX_GRID)
