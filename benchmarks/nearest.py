@@ -8,7 +8,7 @@ from pathlib import Path
 
 from data_tools.datasets import load_dataset
 from data_tools.metrics import Frequencies
-from data_tools.text.tokenizer import tokenize
+from data_tools.tokenizer import tokenize
 from simnet import SimilarityModel
 from simnet.config.commands import PretrainConfig
 from simnet.saved.decoders import SavedDecoder

@@ -27,7 +27,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.metrics import METRICS, Frequencies, PairScorer
-from data_tools.text.tokenizer import tokenize
+from data_tools.tokenizer import tokenize
 
 Result = TypeVar("Result")
 

@@ -20,8 +20,8 @@ import tyro
 from benchmarks.made_up import write_made_up
 from benchmarks.measures import describe, machine, matrix_rate, peak_gigabytes, seconds
 from data_tools.io.progress import say
-from data_tools.text.tokenizer import detokenize
 from data_tools.text.vocabulary import CaptionTable
+from data_tools.tokenizer import detokenize
 from simnet import runtime
 from simnet.cli import print_table
 from simnet.config.commands import FinetuneConfig

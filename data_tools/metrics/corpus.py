@@ -14,7 +14,7 @@ from numpy import ndarray
 
 from data_tools.errors import InputError
 from data_tools.metrics import keys
-from data_tools.text.tokenizer import SPACE_TOKEN
+from data_tools.tokenizer import SPACE_TOKEN
 
 MAX_TOKENS = 1000
 """The longest caption that is scored. Aligning two captions costs the product of their lengths."""

@@ -18,7 +18,7 @@ from data_tools.metrics.meteor.metric import Meteor
 from data_tools.metrics.metric import Metric, on_every_core
 from data_tools.metrics.rouge import Rouge
 from data_tools.registry import Registry
-from data_tools.text.tokenizer import TokenUnit, tokenize
+from data_tools.tokenizer import TokenUnit, tokenize
 
 METRICS: tuple[str, ...] = (*Bleu.names, *Meteor.names, *Rouge.names, *Cider.names)
 """Those that are computed unless others are asked for."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int, Int32
 
 from data_tools.errors import check_range
-from data_tools.text.tokenizer import Style, TokenUnit, to_text, to_tokens
+from data_tools.tokenizer import Style, TokenUnit, to_text, to_tokens
 
 END, START, UNKNOWN = 0, 1, 2
 SPECIAL_WORDS = ("<end>", "<start>", "<unk>")

@@ -8,7 +8,7 @@ from tyro.conf import Positional, UseAppendAction
 
 from data_tools.datasets import DataSource, Split
 from data_tools.errors import check_range
-from data_tools.text.tokenizer import TokenUnit
+from data_tools.tokenizer import TokenUnit
 from simnet.config.decoding import Decoding
 from simnet.config.features import FeatureConfig
 from simnet.config.settings import CommandConfig

@@ -9,7 +9,7 @@ from data_tools.errors import InputError
 from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint, write_json
 from data_tools.metrics.run_table import read_rows, write_rows
-from data_tools.text.tokenizer import TokenUnit
+from data_tools.tokenizer import TokenUnit
 from simnet.config.ablation import AblateConfig
 from simnet.config.files import write_config
 from simnet.config.settings import Settings

@@ -12,8 +12,8 @@ from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
 from data_tools.text.checks import length_faults
-from data_tools.text.tokenizer import TokenUnit, tokenize
 from data_tools.text.vocabulary import MAX_LENGTH, CaptionTable
+from data_tools.tokenizer import TokenUnit, tokenize
 from simnet import runtime
 from simnet.config.evaluation import EvaluateConfig
 from simnet.config.settings import with_settings

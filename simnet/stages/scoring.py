@@ -14,7 +14,7 @@ from data_tools.io.progress import warn
 from data_tools.metrics import Difference, Frequencies, Scores, score
 from data_tools.metrics.scores import MAX_CHARACTERS, METRIC_BUILDERS
 from data_tools.text.checks import count_dangling, spacing_faults
-from data_tools.text.tokenizer import TokenUnit, tokenize
+from data_tools.tokenizer import TokenUnit, tokenize
 from simnet import runtime
 from simnet.config.decoding import Decoding
 from simnet.config.evaluation import EvaluateConfig

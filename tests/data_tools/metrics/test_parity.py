@@ -17,7 +17,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from data_tools.metrics import METRICS, Frequencies, PairScorer, score
 from data_tools.metrics.meteor.stemmer import stem
 from data_tools.metrics.meteor.word_lists import _senses, meteor_file
-from data_tools.text.tokenizer import tokenize
+from data_tools.tokenizer import tokenize
 
 pytestmark = pytest.mark.slow
 

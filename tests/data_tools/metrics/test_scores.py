@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from data_tools.errors import InputError
 from data_tools.metrics import METRICS, Frequencies, score
 from data_tools.metrics.meteor import paraphrases
-from data_tools.text.tokenizer import tokenize
+from data_tools.tokenizer import tokenize
 
 REFERENCES = {"a": ["a dog runs on the grass"], "b": ["two kids"]}
 EXACT = {image: texts[0] for image, texts in REFERENCES.items()}
