@@ -6,8 +6,9 @@ import math
 import os
 import re
 import secrets
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ import numpy as np
 import platformdirs
 
 from data_tools.errors import InputError
+
+_PARTIAL_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial", re.DOTALL)
 
 
 def cache_dir() -> Path:
@@ -56,6 +59,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
+            with suppress(OSError):  # a new file has no mode to keep, and some disks have none
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -65,6 +70,57 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Remove what a killed `atomic_write` left beside these files."""
+    names_by_folder: dict[Path, set[str]] = {}
+    for path in paths:
+        names_by_folder.setdefault(path.parent, set()).add(path.name)
+    for folder, names in names_by_folder.items():
+        for file in folder.glob(".*.partial"):
+            if (found := _PARTIAL_NAME.fullmatch(file.name)) and found[1] in names:
+                file.unlink(missing_ok=True)
+
+
+@contextmanager
+def write_output(path: Path, flag: str) -> Iterator[BinaryIO]:
+    """As `atomic_write`, for a file that the user names with `flag`.
+
+    The cache keeps a digest of the file, which later shows that SimNet may replace it.
+    """
+    check_output(path, flag)
+    target = path.expanduser().resolve()
+    remove_partials([target])
+    with atomic_write(target) as file:
+        yield file
+    with suppress(InputError, OSError), atomic_write(_receipt(target)) as receipt:
+        receipt.write(_digest(target))
+
+
+def check_output(path: Path, flag: str) -> None:
+    """Refuse a path that holds anything but an empty file, or what `write_output` left there."""
+    target = path.expanduser().resolve()
+    if not os.path.lexists(target):
+        return
+    with suppress(OSError):
+        if target.is_file() and (
+            not target.stat().st_size or _receipt(target).read_bytes() == _digest(target)
+        ):
+            return
+    raise InputError(
+        f"{flag} {path} is there already, and SimNet can't show that it wrote it. "
+        "Choose another name, or remove it first."
+    )
+
+
+def _receipt(path: Path) -> Path:
+    return cache_dir() / "written" / fingerprint(str(path))
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def write_json(path: Path, document: Any) -> None:
