@@ -23,7 +23,14 @@ from data_tools.io.progress import progress_bar, say, warn
 from data_tools.io.storage import cache_dir
 from simnet.config.features import FeatureConfig
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
-from simnet.encoders.vit_configs import canonical_name, find_encoder, is_known, is_vit_name
+from simnet.encoders.hub import is_hub_name
+from simnet.encoders.vit_configs import (
+    canonical_name,
+    find_encoder,
+    is_known,
+    is_vit_name,
+    plain_name,
+)
 from simnet.encoders.weights import Checkpoint, read_checkpoint
 from simnet.hosts import has_peers, own_share, wait_for_all
 from simnet.runtime import Precision
@@ -180,9 +187,25 @@ def _cache_folder(
     kind: str, checkpoint: Checkpoint, precision: Precision, fast: bool = False
 ) -> Path:
     name = checkpoint.spec.name
-    maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{precision}"
-    maker += "-fast" * fast + ENCODERS.code.get(name, "")  # a plug-in may have been edited
+    arithmetic = arithmetic_name(precision) if checkpoint.spec.vit else precision
+    maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{arithmetic}"
+    if fast:
+        maker += "-fast"
+    maker += ENCODERS.code.get(name, "")  # a plug-in may have been edited
     return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
+
+
+def arithmetic_name(precision: Precision) -> str:
+    """For a Transformer's cache folder. In bfloat16, each kind of device rounds in its own way.
+
+    An accelerator must not read plain "bfloat16", where SimNet 0.1 left it inexact features.
+    """
+    if precision == "float32":
+        return precision
+    import jax
+
+    backend = jax.default_backend()
+    return precision if backend == "cpu" else f"{precision}-{backend}"
 
 
 def _supplied(
@@ -192,7 +215,7 @@ def _supplied(
     remedy = "Leave the flag out, or extract features with it."
     if named and not is_vit_name(named):
         find_encoder(named)
-    if named and file.encoder not in (None, named):
+    if named and file.encoder and not _may_be_same(named, file.encoder):
         raise InputError(
             f"{path} holds features of {file.encoder}, but --encoder is {named}. {remedy}"
         )
@@ -207,14 +230,22 @@ def _supplied(
             )
         if not file.has_vectors:
             check_mean_is_vector(spec, path)
+        encoder = spec.name
     if encoder and is_known(encoder) and config.encoder_weights:
-        weights = read_checkpoint(encoder, config.encoder_weights).fingerprint
+        weights = read_checkpoint(encoder, config.encoder_weights, file.weights).fingerprint
         if file.weights not in (None, weights):
             raise InputError(
                 f"{path} was made with the weights {file.weights}, but --encoder-weights "
                 f"{config.encoder_weights} holds {weights}. {remedy}"
             )
     return replace(read_supplied(file, examples, regions), encoder=encoder, weights=weights)
+
+
+def _may_be_same(named: str, recorded: str) -> bool:
+    if named == recorded or plain_name(named) != plain_name(recorded):
+        return named == recorded
+    both_have_revisions = is_hub_name(named) and "@" in named and "@" in recorded
+    return not both_have_revisions or find_encoder(named).name == recorded
 
 
 def read_supplied(file: FeatureFile, examples: Sequence[Example], regions: bool) -> Features:

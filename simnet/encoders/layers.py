@@ -37,22 +37,28 @@ class Network(nnx.Module):
     def __call__(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike = jnp.float32
     ) -> Float32[Array, "images feature_width"]:
-        return self.pool(self._last_layer(pixels, dtype)).astype(jnp.float32)
+        return self.encode(pixels, dtype, grid=0).vectors
 
     def regions(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike = jnp.float32
     ) -> Float32[Array, "images regions region_width"]:
-        return self.regions_among(self.trunk(self._normalize(pixels, dtype))).astype(jnp.float32)
+        network, dtype = self.in_precision(dtype)
+        last = network.trunk(self._normalize(pixels, dtype))
+        return self.regions_among(last).astype(jnp.float32)
 
     def encode(
         self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike, grid: int
     ) -> ImageFeatures:
         """The vector and, unless `grid` is 0, that many regions on a side from the same pass."""
-        if not grid:
-            return ImageFeatures(self(pixels, dtype))
-        last = self._last_layer(pixels, dtype)
-        regions = _on_grid(self.regions_among(last).astype(jnp.float32), grid)
-        return ImageFeatures(self.pool(last).astype(jnp.float32), regions)
+        network, dtype = self.in_precision(dtype)
+        images = self._normalize(pixels, dtype)
+        last = network.quick_trunk(images) if self.spec.fast else network.trunk(images)
+        regions = _on_grid(self.regions_among(last).astype(jnp.float32), grid) if grid else None
+        return ImageFeatures(network.pool(last).astype(jnp.float32), regions)
+
+    def in_precision(self, dtype: DTypeLike) -> tuple["Network", DTypeLike]:
+        """The network that multiplies in `dtype`, and the type of its activations."""
+        return self, dtype
 
     def trunk(self, images: Maps) -> Regions:
         raise NotImplementedError
@@ -68,10 +74,6 @@ class Network(nnx.Module):
 
     def pool(self, regions: Regions) -> Pooled:
         return regions.mean(axis=1, dtype=jnp.float32)
-
-    def _last_layer(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Regions:
-        images = self._normalize(pixels, dtype)
-        return self.quick_trunk(images) if self.spec.fast else self.trunk(images)
 
     def _normalize(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Maps:
         mean, deviation = jnp.array([self.spec.mean, self.spec.deviation]).reshape(2, 1, 1, 1, 3)
@@ -119,10 +121,11 @@ class Dense(nnx.Module):
 
 
 class PackedDense(nnx.Module):
-    """`Dense` as XLA's quickest kernel on a CPU takes it: inputs x outputs, with float32 sums."""
+    """`Dense` with float32 sums. Its kernel is inputs x outputs, which is quickest on a CPU."""
 
     def __init__(self, dense: Dense, dtype: DTypeLike) -> None:
-        self.kernel, self.bias = nnx.Param(dense.weight[...].astype(dtype).T), dense.bias
+        self.kernel = nnx.Param(dense.weight[...].astype(dtype).T)
+        self.bias = dense.bias
 
     def __call__(self, vectors: Float[Array, "*rows inputs"]) -> Float32[Array, "*rows outputs"]:
         rows = vectors.reshape(-1, vectors.shape[-1]).astype(self.kernel.dtype)
@@ -132,7 +135,7 @@ class PackedDense(nnx.Module):
 
 
 def with_packed_layers(network: Module, dtype: DTypeLike) -> Module:
-    """A copy for encoding alone, in which only the dense layers multiply in `dtype`."""
+    """A copy in which the dense layers multiply in `dtype`, and return float32."""
     return nnx.recursive_map(
         lambda _, node: PackedDense(node, dtype) if isinstance(node, Dense) else node, network
     )

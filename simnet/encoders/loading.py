@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,8 +13,7 @@ from jaxtyping import Float32, UInt8
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
 from simnet.encoders.catalog import EncoderSpec
-from simnet.encoders.layers import Network, with_packed_layers
-from simnet.encoders.weights import read_checkpoint
+from simnet.encoders.layers import Network
 from simnet.encoders.winograd import with_winograd
 from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
 
@@ -34,11 +32,10 @@ class Encoder:
         self._mesh = local_mesh()
         on_cpu = jax.default_backend() == "cpu"
         self._with_eigen = on_cpu and network.is_convolutional
-        tuned, self._activations = network, precision
+        tuned, activations = network.in_precision(precision)
+        self._activations = np.dtype(activations)
         if on_cpu and network.is_convolutional and precision == "float32":
             tuned = with_winograd(network)
-        elif on_cpu and not network.is_convolutional and precision == "bfloat16":
-            tuned, self._activations = with_packed_layers(network, precision), "float32"
         self._graph, state = nnx.split(tuned)
         self._state = jax.device_put(state, replicated(self._mesh))
         self.batch_size = full_batch_size()
@@ -64,9 +61,9 @@ class Encoder:
         regions: bool = False,
         grid: int = 0,
     ) -> ImageFeatures:
-        """Vectors, with regions if there is a `grid`. `regions` asks for those that questions use.
+        """Each image's vector, and `grid` x `grid` regions unless `grid` is 0.
 
-        They are as fine as they come, and their vector is their mean.
+        With `regions`, the result has the finest regions, and their mean as the vector.
         """
         size = self.spec.size_for(regions=regions)
         if pixels.dtype != np.uint8 or pixels.shape[1:] != (size, size, 3):
@@ -116,18 +113,11 @@ def full_batch_size() -> int:
     return local_mesh().size * (_IMAGES_PER_CPU if on_cpu else _IMAGES_PER_ACCELERATOR)
 
 
-def load_encoder(
-    name: str, weights: Path | None = None, precision: Precision = "float32"
-) -> Encoder:
-    """Load an encoder from a safetensors file, or without one from the Hugging Face hub."""
-    return read_checkpoint(name, weights).load(precision)
-
-
 @cache
 def _compiled(
     graph: nnx.GraphDef[Network],
     mesh: Mesh,
-    precision: Precision,
+    dtype: np.dtype,
     regions: bool,
     grid: int,
     with_eigen: bool,
@@ -137,8 +127,8 @@ def _compiled(
     def forward(state: nnx.State, pixels: Array) -> ImageFeatures:
         network = nnx.merge(graph, state)
         if not regions:
-            return network.encode(pixels, precision, grid)
-        finest = network.regions(pixels, precision)
+            return network.encode(pixels, dtype, grid)
+        finest = network.regions(pixels, dtype)
         return ImageFeatures(finest.mean(axis=1), finest)
 
     split = jax.P(DATA_AXIS)

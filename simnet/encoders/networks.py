@@ -1,6 +1,8 @@
-"""The one strict way from a checkpoint's tensors to a network, and the way back."""
+"""Filling a network with a checkpoint's tensors, and reading them back out."""
 
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -9,19 +11,28 @@ from flax import nnx
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.errors import InputError
 from data_tools.io.tensor_files import Tensors
+from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.layers import Module, Network
-from simnet.encoders.weights import Checkpoint
 
 # A checkpoint's kernels are outputs x inputs x height x width.
 _TO_KERNEL, _FROM_KERNEL = (2, 3, 1, 0), (3, 2, 0, 1)
 
 
-def build_network(checkpoint: Checkpoint) -> Network:
-    """Every tensor must have its place, and every place its tensor."""
+class StoredTensors(Protocol):
+    @property
+    def spec(self) -> EncoderSpec: ...
+    @property
+    def path(self) -> Path: ...
+    @property
+    def tensors(self) -> Tensors: ...
+
+
+def build_network(checkpoint: StoredTensors) -> Network:
+    """A missing, unknown or misshapen tensor is an error."""
     return fill(resolve_name(str(checkpoint.spec.network))(checkpoint.spec), checkpoint)
 
 
-def fill(network: Module, checkpoint: Checkpoint) -> Module:
+def fill(network: Module, checkpoint: StoredTensors) -> Module:
     variables = _variables(network)
     _check_fit(checkpoint, {name: _stored_shape(each.shape) for name, each in variables.items()})
     for name, tensor in checkpoint.tensors.items():
@@ -51,7 +62,7 @@ def _stored_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(shape[axis] for axis in _FROM_KERNEL) if len(shape) == 4 else shape
 
 
-def _check_fit(checkpoint: Checkpoint, shapes: dict[str, tuple[int, ...]]) -> None:
+def _check_fit(checkpoint: StoredTensors, shapes: dict[str, tuple[int, ...]]) -> None:
     tensors, spec = checkpoint.tensors, checkpoint.spec
     faults = {
         "missing": sorted(shapes.keys() - tensors.keys()),

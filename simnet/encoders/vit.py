@@ -28,6 +28,7 @@ from simnet.encoders.layers import (
     as_regions,
     parameter,
     resized,
+    with_packed_layers,
 )
 from simnet.encoders.merging import Groups, merge
 
@@ -72,6 +73,12 @@ class ViT(Network):
         self.vision_model: nnx.Dict[Any] = nnx.Dict(parts)
         outputs = config.projection_dim
         self.visual_projection = Dense(config.hidden_size, outputs, bias=False) if outputs else None
+
+    def in_precision(self, dtype: DTypeLike) -> tuple[Network, DTypeLike]:
+        """The residual stream stays in float32: its few huge values would swamp bfloat16's sums."""
+        if jnp.dtype(dtype) == jnp.float32:
+            return self, dtype
+        return with_packed_layers(self, dtype), "float32"
 
     def trunk(self, images: Maps) -> Tokens:
         parts = self.vision_model
@@ -244,10 +251,11 @@ def _attend(
     bias: Float[Array, "images tokens"] | None,
     dtype: DTypeLike,
 ) -> Float[Array, "images wanted heads width"]:
-    """On a CPU, the products are in `dtype`."""
+    """The products are in `dtype`."""
     if jax.default_backend() != "cpu":
         bias = None if bias is None else bias[:, None, None, :]
-        return jax.nn.dot_product_attention(queries, keys, values, bias)
+        narrowed = queries.astype(dtype), keys.astype(dtype), values.astype(dtype)
+        return jax.nn.dot_product_attention(*narrowed, bias).astype(queries.dtype)
     multiply = partial(jnp.matmul, preferred_element_type="f4")
 
     def of_one_image(parts: tuple[Any, ...]) -> Array:
@@ -264,7 +272,7 @@ def _attend(
 
 
 def _nearest(old: int, new: int) -> Float[np.ndarray, "new old"]:
-    """For a network that has never seen a blend of two positions."""
+    """Weights that pick the nearest position, for networks not trained on interpolated ones."""
     return np.eye(old, dtype=np.float32)[((np.arange(new) + 0.5) * old / new).astype(int)]
 
 

@@ -3,6 +3,7 @@
 import shlex
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +14,30 @@ from data_tools.errors import InputError
 from data_tools.io.storage import check_utf8, fingerprint
 from data_tools.io.tensor_files import Tensors
 from simnet.encoders.catalog import EncoderSpec
-from simnet.encoders.hub import download
-from simnet.encoders.vit_configs import find_encoder, tensor_name
+from simnet.encoders.hub import (
+    HubError,
+    cached_snapshots,
+    download,
+    is_hub_name,
+    snapshot,
+    split_name,
+)
+from simnet.encoders.processors import PROCESSOR_FILES
+from simnet.encoders.vit_configs import (
+    CONFIG_FILE,
+    FIRST_FRAMING,
+    canonical_name,
+    find_encoder,
+    is_vit_name,
+    tensor_name,
+)
 from simnet.runtime import Precision
 
 if TYPE_CHECKING:
     from simnet.encoders.loading import Encoder
 
 HUB_FILE = "model.safetensors"
+_FETCH_BY_HAND = f"You can fetch {HUB_FILE} elsewhere, and pass it as --encoder-weights."
 _ONE_FILE = (
     "If the model comes as a pickle or in several files, load it with transformers and call "
     'save_pretrained(FOLDER, max_shard_size="100GB") on it. Save its processor there too.'
@@ -73,25 +90,79 @@ class Checkpoint:
         return Encoder(build_network(checkpoint), self.fingerprint, precision)
 
 
-def read_checkpoint(name: str, path: Path | None = None) -> Checkpoint:
-    """Read a safetensors file, or without one the hub's, which is downloaded once."""
+def load_encoder(
+    name: str, weights: Path | None = None, precision: Precision = "float32"
+) -> "Encoder":
+    return read_checkpoint(name, weights).load(precision)
+
+
+def read_checkpoint(name: str, path: Path | None = None, recorded: str | None = None) -> Checkpoint:
+    """Read a safetensors file, or without one the hub's, which is downloaded once.
+
+    `recorded` is the fingerprint that a model or a feature file has for this encoder. The revision
+    and the framing that give it are preferred. If none does, the result has another fingerprint.
+    The result's `spec.name` names the same checkpoint without `recorded`.
+    """
+    name = canonical_name(name)
+    if recorded and is_vit_name(name):
+        return _find_recorded(name, path, recorded)
     spec = find_encoder(name, path and Path(path))
     if callable(spec.network):
         if path:
             raise InputError(f"The encoder {name} is a function. Leave --encoder-weights out.")
         return Checkpoint(spec, Path(name), {}, spec.fingerprint)
     if path or not spec.repo:
-        return _read_file(spec, Path(path or name).expanduser())
-    remedy = f"Fetch its {HUB_FILE} elsewhere and pass it as --encoder-weights."
-    remedy += "" if spec.fingerprint else f" {_ONE_FILE}"
+        return _read_file(spec, Path(path or name.removesuffix(FIRST_FRAMING)).expanduser())
+    return _download_built_in(spec) if spec.fingerprint else _download_vit(name)
+
+
+def _find_recorded(name: str, path: Path | None, recorded: str) -> Checkpoint:
+    """SimNet 0.1 recorded neither a revision nor a framing."""
+    sources = [name.removesuffix(FIRST_FRAMING)]
+    if not path and is_hub_name(name) and not split_name(name)[1]:
+        folders = [folder for folder in cached_snapshots(name) if (folder / HUB_FILE).exists()]
+        sources = [f"{name}@{folder.name}" for folder in folders] or sources
+    for source, framing in product(sources, ("", FIRST_FRAMING)):
+        try:
+            checkpoint = read_checkpoint(source + framing, path)
+        except HubError:
+            raise
+        except InputError:
+            continue
+        if checkpoint.fingerprint == recorded:
+            return checkpoint
+    return read_checkpoint(name, path)
+
+
+def _download_vit(name: str) -> Checkpoint:
+    source = name.removesuffix(FIRST_FRAMING)
+    repo, remedy = split_name(source)[0], f"{_FETCH_BY_HAND} {_ONE_FILE}"
+    folder = snapshot(source, [CONFIG_FILE, HUB_FILE], remedy, one_of=PROCESSOR_FILES)
+    spec = find_encoder(f"{repo}@{folder.name}{name.removeprefix(source)}", folder)
+    with suppress(InputError):  # a damaged download is fetched once more
+        return _read_file(spec, folder)
+    return _read_file(spec, download(repo, HUB_FILE, folder.name, remedy, again=True))
+
+
+def _download_built_in(spec: EncoderSpec) -> Checkpoint:
+    try:
+        return _download_tested(spec, spec.revision)
+    except HubError as error:
+        # The fingerprint is checked, so the main branch may stand in, from a mirror or the cache.
+        is_cached = any((each / HUB_FILE).exists() for each in cached_snapshots(spec.repo))
+        if is_cached or error.status in (403, 404):
+            with suppress(HubError):
+                return _download_tested(spec, "main")
+        raise
+
+
+def _download_tested(spec: EncoderSpec, revision: str) -> Checkpoint:
     for again in (False, True):  # a damaged download is fetched once more
-        path = download(spec.repo, HUB_FILE, spec.revision, remedy, again)
+        path = download(spec.repo, HUB_FILE, revision, _FETCH_BY_HAND, again)
         with suppress(InputError):
             checkpoint = _read_file(spec, path)
-            if spec.fingerprint in ("", checkpoint.fingerprint):
+            if checkpoint.fingerprint == spec.fingerprint:
                 return checkpoint
-    if path and not spec.fingerprint:
-        return _read_file(spec, path)  # it says what is wrong
     raise InputError(
         f"{path} doesn't hold the weights that SimNet was tested with. Fetch {HUB_FILE} from "
         f"revision {spec.revision} of {spec.repo}, and pass it as --encoder-weights."

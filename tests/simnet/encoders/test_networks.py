@@ -16,10 +16,10 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from data_tools.io.images import load_image
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv
-from simnet.encoders.loading import Encoder, load_encoder
+from simnet.encoders.loading import Encoder
 from simnet.encoders.networks import build_network, checkpoint_tensors
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import Checkpoint
+from simnet.encoders.weights import Checkpoint, load_encoder
 from simnet.encoders.winograd import WinogradConv
 
 ROOT = Path(__file__).parents[3]

@@ -7,17 +7,22 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from sklearn.datasets import load_sample_images
 
 from data_tools.errors import InputError
+from data_tools.io.images import Framing, load_image
 from simnet.config.features import FeatureConfig
 from simnet.config.files import BUILT_IN_ENCODERS, read_config
 from simnet.encoders.catalog import ENCODERS
-from simnet.encoders.loading import load_encoder
+from simnet.encoders.features import load_features
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.vit_configs import find_encoder
-from simnet.encoders.weights import read_checkpoint
+from simnet.encoders.text import TextEncoder
+from simnet.encoders.vit_configs import find_encoder, plain_name
+from simnet.encoders.weights import load_encoder, read_checkpoint
+from simnet.stages.extract import uncaptioned
 from tests.simnet.encoders.tiny_encoder import save_tiny_vit
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 8}
@@ -33,6 +38,7 @@ RANDOM = [
     ("SiglipVisionModel", SIZES, "Siglip", SQUASHED | {"rescale_factor": 0.01}),
     ("ViTModel", SIZES | {"qkv_bias": False}, "ViT", SQUASHED | {"do_normalize": False}),
     ("Dinov2Model", SIZES | {"image_size": 56, "use_swiglu_ffn": True}, "Bit", CROPPED),
+    ("ViTModel", SIZES, "DeiT", {"size": 37, "crop_size": 32}),
 ]
 
 
@@ -127,6 +133,110 @@ def test_approximate_features_keep_their_shapes(tmp_path):
     assert (vectors.shape, regions.shape) == ((1, 16), (1, 16, 16))
 
 
+@pytest.mark.parametrize("backend", [pytest.param("cpu", marks=pytest.mark.slow), "gpu"])
+def test_bfloat16_keeps_the_residual_stream_in_float32(backend, tmp_path, monkeypatch):
+    """Real ViTs have a few huge values in the stream. Here every channel gets an offset of 1,000,
+    which layer norms remove, and which leaves bfloat16 no digits for the picture."""
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
+    path = save_tiny_vit(tmp_path, layers=2 + (backend == "gpu")) / "model.safetensors"
+    tensors = load_file(path)
+    tensors["vision_model.embeddings.position_embedding.weight"] += 1000
+    save_file(tensors, path)
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
+    exact, rounded = (load_encoder(str(tmp_path), None, each) for each in ("float32", "bfloat16"))
+    expected = exact.run(pixels, 4, grid=4).regions
+    as_in_training = jax.jit(lambda network: network.encode(pixels, "bfloat16", 4))(exact.network)
+    for found in (rounded.run(pixels, 4, grid=4), as_in_training):
+        assert 0 < np.abs(found.regions - expected).max() < 0.05
+
+
+@pytest.mark.slow
+def test_a_vit_learns_in_bfloat16(tmp_path):
+    network, pixels = load_encoder(str(save_tiny_vit(tmp_path))).network, np.ones((1, 16, 16, 3))
+    gradients = jax.jit(nnx.grad(lambda network: network(pixels, "bfloat16").var()))(network)
+    assert np.any(gradients["vision_model"]["encoder"]["layers"][0]["mlp"]["fc1"]["weight"][...])
+
+
+def test_an_accelerator_reuses_no_bfloat16_features_of_the_first_release(
+    tiny_weights, photos, encoded, tmp_path, monkeypatch
+):
+    config = FeatureConfig(str(save_tiny_vit(tmp_path / "vit")))
+    examples = uncaptioned(photos)[:4]
+    weights = load_features(examples, config, default_encoder="", precision="bfloat16").weights
+    assert (tmp_path / f"cache/features/vit-{weights}-bfloat16-v1").is_dir()  # its name there
+    assert encoded() == 4
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    for count in (4, 0):
+        load_features(examples, config, default_encoder="", precision="bfloat16")
+        assert encoded() == count
+
+
+CROP = {"do_center_crop": True, "crop_size": 16}
+PROCESSORS = [
+    {"size": 16},
+    {"size": 20, **CROP},
+    {"feature_extractor_type": "ViTFeatureExtractor", "size": 20, **CROP},
+    {"feature_extractor_type": "DeiTFeatureExtractor", "size": 21, "crop_size": 16},
+    {"feature_extractor_type": "CLIPFeatureExtractor", "size": 20, "crop_size": 16},
+    {"image_processor_type": "BeitImageProcessor", "size": [16, 16], "crop_size": 8},
+    {"image_processor_type": "BitImageProcessorFast", "size": 16, "crop_size": 16},
+    {"image_processor_type": "ViTImageProcessor", "size": {"shortest_edge": 20}, **CROP},
+    {"image_processor_type": "SiglipImageProcessor", "size": {"height": 16, "width": 16}},
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", PROCESSORS)
+@pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
+def test_pictures_are_those_of_the_processors_class(settings, file, photographs, tmp_path):
+    from transformers import AutoImageProcessor
+
+    document = {"image_processor": settings} if file == "processor_config.json" else settings
+    (save_tiny_vit(tmp_path) / file).write_text(json.dumps(document))
+    spec = find_encoder(str(tmp_path))
+    processor = AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    for picture in map(Image.open, photographs):
+        ours = (load_image(picture, 16, spec.framing) / 255 - spec.mean) / spec.deviation
+        theirs = processor(picture)["pixel_values"][0]
+        np.testing.assert_allclose(ours, np.moveaxis(theirs, 0, -1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "recorded", "framing"),
+    [
+        ({"size": 16}, "ec21102ec4575801", Framing(None, Image.Resampling.BILINEAR)),
+        ({"size": 20, **CROP}, "3cecc192a88629ff", Framing(20, Image.Resampling.BILINEAR)),
+    ],
+)
+def test_a_model_of_the_first_release_keeps_its_framing(settings, recorded, framing, tmp_path):
+    """The fingerprints are those that release 0.1 gives."""
+    name = str(save_tiny_vit(tmp_path))
+    edit(tmp_path / "preprocessor_config.json", **settings)
+    found = read_checkpoint(name, recorded=recorded)
+    assert (found.fingerprint, found.spec.framing) == (recorded, framing)
+    assert read_checkpoint(found.spec.name).fingerprint == recorded
+    assert plain_name(found.spec.name) == name
+    assert (read_checkpoint(name).fingerprint == recorded) == (framing.shorter_side is None)
+
+
+@pytest.mark.slow
+def test_siglip_as_transformers_saves_it_has_the_same_pictures_and_tokens(tmp_path):
+    import transformers
+
+    repo = ENCODERS["siglip"].repo
+    processor = transformers.AutoProcessor.from_pretrained(repo)
+    processor.save_pretrained(tmp_path)
+    sizes = {"vision_config": SIZES | {"image_size": 224}, "text_config": TEXT}
+    transformers.SiglipModel(transformers.SiglipConfig(**sizes)).save_pretrained(tmp_path)
+    assert not {"tokenizer.json", "preprocessor_config.json"} & {p.name for p in tmp_path.iterdir()}
+    assert find_encoder(str(tmp_path)).framing == ENCODERS["siglip"].framing
+
+    texts = ["A black/white dog.", "3 < 4 > 2 , (right)?", "zoë's  café 猫", "word " * 90, "?"]
+    expected = processor.tokenizer(texts, padding="max_length", truncation=True)["input_ids"]
+    for name in (str(tmp_path), "siglip"):
+        np.testing.assert_array_equal(TextEncoder(name, None, "float32").tokenize(texts), expected)
+
+
 def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
@@ -145,6 +255,9 @@ def edit(path, **changes):
         ("config", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
         ("config", {"num_hidden_layers": 2}, "missing: "),
         ("preprocessor_config", {"size": {"height": 16, "width": 32}}, "must be square"),
+        ("preprocessor_config", {"image_processor_type": "DPTImageProcessor"}, "known ones are"),
+        ("preprocessor_config", {"size": {"shortest_edge": 16}}, "must be square"),
+        ("preprocessor_config", {"do_resize": False}, "do_resize"),
         ("preprocessor_config", {"size": 64}, "config.json says 16"),
         ("preprocessor_config", {"image_std": [0, 1, 1]}, "above 0"),
     ],

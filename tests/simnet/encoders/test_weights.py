@@ -2,21 +2,18 @@
 
 import shlex
 import sys
-from contextlib import suppress
 
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save, save_file
 
 from data_tools.errors import InputError
-from simnet.encoders.loading import load_encoder
 from simnet.encoders.networks import build_network
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import read_checkpoint
+from simnet.encoders.weights import load_encoder, read_checkpoint
 from tests.simnet.encoders.tiny_encoder import tiny_tensors
 
 ONE = np.ones(1, np.float32)
@@ -71,35 +68,6 @@ def test_a_pth_file_gets_a_command_that_converts_it(tmp_path, monkeypatch):
     assert np.array_equal(tensors["pre_logits.fc2.weight"][:, :, 0, 0], dense.numpy())
 
 
-def test_a_failed_download_says_what_to_do(monkeypatch):
-    def offline(*_, **__):
-        raise OSError("no route")
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    expected = r"timm/vgg16\.tv_in1k.*no route.*--encoder-weights"
-    with pytest.raises(InputError, match=expected):
-        read_checkpoint("vgg16")
-
-
-def test_the_pin_is_tried_first_and_a_damaged_download_is_fetched_again(tiny_weights, monkeypatch):
-    asked, served = [], [tiny_tensors(seed=1), tiny_tensors()]
-
-    def download(repo, name, revision, force_download, **_):
-        asked.append((revision, force_download))
-        if revision != "main":
-            raise OSError("this mirror serves only the main branch")
-        return save_file(served.pop(0), tiny_weights) or tiny_weights
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    spec = read_checkpoint("resnet50").spec
-    assert asked == [(each, again) for again in (False, True) for each in (spec.revision, "main")]
-    served += [tiny_tensors(seed=1)] * 2
-    with pytest.raises(InputError, match=f"revision {spec.revision}"):
-        read_checkpoint("resnet50")
-
-
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"typo\.safetensors doesn't exist"):
         read_checkpoint("resnet50", tmp_path / "typo.safetensors")
@@ -116,9 +84,13 @@ PIECES = st.binary(max_size=3) | st.sampled_from([b"I32", b"F16", b"0", b"9", b"
 
 
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example(start=0, piece=b"", length=None)
 @given(start=st.integers(0, 260), piece=PIECES, length=st.none() | st.integers(0, len(WHOLE)))
 def test_any_bytes_give_a_network_or_our_error(tiny_weights, start, piece, length):
     tiny_weights.write_bytes((WHOLE[:start] + piece + WHOLE[start + len(piece) :])[:length])
-    with suppress(InputError):
+    try:
         build_network(read_checkpoint("resnet50", tiny_weights))
+    except InputError:
+        assert tiny_weights.read_bytes() != WHOLE
+    else:
         assert length in (None, len(WHOLE))
