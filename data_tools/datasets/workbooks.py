@@ -1,5 +1,6 @@
 """Workbooks of Excel and LibreOffice. Each sheet is a table, and its name may be a split's."""
 
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from data_tools.errors import InputError
 from data_tools.io.text_files import MAX_FILE_BYTES
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_MERGED = re.compile(rb'number-rows-spanned="(?!1")')
 
 
 def read_workbook(annotations: Annotations) -> None:
@@ -39,22 +42,49 @@ def read_workbook(annotations: Annotations) -> None:
 
 
 def _sheets(path: Path) -> dict[str, list[list[Any]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    """The rows of each visible sheet that has any."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         path.stat()
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-                    raise InputError(f"{path} is larger than the limit of 2 GiB when unpacked.")
+            _check_archive(path)
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-            # With the empty rows at the top, so that a line's number is its row's.
-            rows = {name: each.to_python(skip_empty_area=False) for name, each in sheets.items()}
+            sheets = {
+                about.name: _rows(book.get_sheet_by_name(about.name))
+                for about in book.sheets_metadata
+                if about.visible == SheetVisibleEnum.Visible
+            }
     except FileNotFoundError as error:
         raise InputError(f"{path} can't be read ({error.strerror}). Check the path.") from error
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} can't be read as a workbook ({error}). Export it as UTF-8 CSV."
-        ) from error
-    return {name: table for name, table in rows.items() if table}
+        remedy = "Export it as UTF-8 CSV."
+        if "limit" in str(error):
+            remedy = "Delete the cells that lie far from the table. Ctrl+End goes to the last one."
+        raise InputError(f"{path} can't be read as a workbook ({error}). {remedy}") from error
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+def _check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of 2 GiB when unpacked.")
+        # calamine doesn't report the merged cells of LibreOffice's format.
+        if "content.xml" in archive.namelist() and _MERGED.search(archive.read("content.xml")):
+            raise InputError(f"{path} has cells that are merged across rows. Save it as .xlsx.")
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    """From the sheet's first row, so that a line's number is its row's. Empty rows have no cells.
+
+    A cell that is merged across rows counts in each of them.
+    """
+    if sheet.start is None:
+        return []
+    rows: list[list[Any]] = [row if row.count("") < len(row) else [] for row in sheet.iter_rows()]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        column = left - sheet.start[1]
+        if top < len(rows) and 0 <= column < len(rows[top]):
+            for row in filter(None, rows[top + 1 : bottom + 1]):
+                row[column] = rows[top][column]
+    return rows

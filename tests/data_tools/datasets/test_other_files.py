@@ -251,3 +251,35 @@ def test_sheets_are_splits_or_else_the_first_is_read(tmp_path):
     dataset = write_workbook(tmp_path / "c.xlsx", English=one, German=two)
     assert [each.name for each in dataset.examples] == ["a.jpg"]
     assert dataset.problems[0].endswith("passed over: German")
+
+
+def read_book(book, folder):
+    book.save(folder / "c.xlsx")
+    examples = load_dataset(DataSource(folder / "c.xlsx"), need_images=False).examples
+    return [(each.name, each.split, *each.captions) for each in examples]
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_not_read(tmp_path, state):
+    book = openpyxl.Workbook()
+    for page, caption in [(book.active, "Old"), (book.create_sheet("New"), "New")]:
+        page.append(["image", "caption"])
+        page.append(["a.jpg", caption])
+    book.active = 1
+    book["Sheet"].sheet_state = state
+    assert read_book(book, tmp_path) == [("a.jpg", "train", "New")]
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["My photos"], ["image", "split", "caption"], ["a.jpg", "train", "A fox"]]
+    rows += [[None, None, "Red"], ["b.jpg"], ["c.jpg", "val", "Tall"]]
+    for row in [[], *rows]:
+        book.active.append([None, *row])
+    for cells in ["B2:D2", "B4:B5", "C4:C6", "D5:D6", "B7:B8", "C7:C8", "D7:D8"]:
+        book.active.merge_cells(cells)
+    assert read_book(book, tmp_path) == [
+        ("a.jpg", "train", "A fox", "Red"),
+        ("b.jpg", "train", "Red"),
+        ("c.jpg", "val", "Tall"),
+    ]
