@@ -13,6 +13,11 @@ from data_tools.errors import InputError
 from data_tools.io.storage import atomic_write
 
 MAX_FILE_BYTES = 2 * 1024**3
+MAX_LINES = 20_000_000
+MAX_VALUES = 100_000_000
+
+_NO_SEPARATORS = bytes(set(range(256)) - set(b"\n\r\t,;|"))
+_SHORTEN = "Give a part of it."
 
 # Not strict: a tab or a line break typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
@@ -21,14 +26,15 @@ _ENCODING_REMEDY = (
 )
 
 
-def read_text(path: Path, encoding: str = "utf-8", remedy: str = _ENCODING_REMEDY) -> str:
+def read_text(
+    path: Path, encoding: str = "utf-8", remedy: str = _ENCODING_REMEDY, max_lines: int = MAX_LINES
+) -> str:
     """The file's text, without a byte-order mark and with every line ending as a line feed.
 
     A file whose name ends in .gz is unpacked.
     """
     try:
-        if _text_bytes(path) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of 2 GiB for a text file.")
+        _check_size(path, max_lines)
         with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding) as file:
             text = file.read()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -54,12 +60,26 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _text_bytes(path: Path) -> int:
-    """The size, up to just past the limit. Seeking unpacks a file without holding its text."""
-    if not is_gzipped(path):
-        return path.stat().st_size
-    with gzip.open(path) as file:
-        return file.seek(MAX_FILE_BYTES + 1)
+def _check_size(path: Path, max_lines: int) -> None:
+    """Count without holding the text. Each line or value takes far more memory than its bytes."""
+    size = path.stat().st_size
+    if size <= MAX_FILE_BYTES and (is_gzipped(path) or size > max_lines):
+        size = feeds = returns = values = 0
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+            while size <= MAX_FILE_BYTES and (chunk := file.read(2**20)):
+                size += len(chunk)
+                separators = chunk.translate(None, _NO_SEPARATORS)
+                feeds += separators.count(b"\n")
+                returns += separators.count(b"\r")
+                values += len(separators)
+                if max(feeds, returns) > max_lines:
+                    raise InputError(f"{path} is past the limit of {max_lines:,} lines. {_SHORTEN}")
+                if values > MAX_VALUES:
+                    raise InputError(
+                        f"{path} is past the limit of {MAX_VALUES:,} cells or values. {_SHORTEN}"
+                    )
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than the limit of 2 GiB for a text file. {_SHORTEN}")
 
 
 def read_json(path: Path, encoding: str = "utf-8") -> Any:

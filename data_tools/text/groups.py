@@ -13,6 +13,7 @@ from data_tools.io.progress import warn
 from data_tools.io.text_files import parse_json, read_text
 
 MAX_CHARACTERS = 2000
+MAX_LINES = 5_000_000
 
 _NEARBY_LINES = 5
 _KEYS = ("captions", "caption", "text")
@@ -20,7 +21,7 @@ _KEYS = ("captions", "caption", "text")
 
 def read_groups(path: Path, encoding: str = "utf-8") -> list[Example]:
     """Each group as an example that has no image, and is named after its line."""
-    lines = read_text(path.expanduser(), encoding).split("\n")
+    lines = read_text(path.expanduser(), encoding, max_lines=MAX_LINES).split("\n")
     first = next((line.strip() for line in lines if line.strip()), "")
     if {".csv", ".tsv"} & {*path.suffixes} or first in ("[", "{") or first.startswith("[{"):
         raise InputError(

@@ -1,6 +1,8 @@
 """Input past a limit is refused quickly, and input below it costs time in proportion."""
 
 import gc
+import gzip
+import io
 import json
 import os
 import struct
@@ -9,6 +11,7 @@ import sys
 import time
 import zlib
 
+import openpyxl
 import pytest
 
 from data_tools.datasets import DataSource, load_dataset
@@ -19,6 +22,7 @@ from pathlib import Path
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
+from data_tools.text.groups import read_groups
 from data_tools.text.word_vectors import read_word_vectors
 
 resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
@@ -29,6 +33,8 @@ for path in map(Path, sys.argv[1:]):
             load_image(path, 224)
         elif path.suffix == ".vec":
             read_word_vectors(path, ["fox"])
+        elif path.name.startswith("text"):
+            read_groups(path)
         else:
             load_dataset(DataSource(path), need_images=False)
         print("accepted")
@@ -43,6 +49,18 @@ def png_that_claims(width, height):
 
     header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(bytes(99)))
+
+
+def workbook(**cells):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for place, value in cells.items():
+        book.active[place] = value
+    book.save(file)
+    return file.getvalue()
+
+
+def gzipped(piece, millions):
+    return gzip.compress(piece * 1_000_000) * millions
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
@@ -61,6 +79,12 @@ def test_refusals_fit_under_a_cap_on_memory_and_time(tmp_path):
         "braces.txt": (b"{" + b"} " * million, "no header"),
         "wide.csv": (b"a," * (million // 10), "--caption-column"),
         "sparse.csv": (b"image,caption" + b",c" * 50_000 + b"\na.jpg" * 50_000, "1,000 columns"),
+        "text.txt.gz": (gzipped(b"a dog runs\n", 60), "5,000,000 lines"),
+        "text-of-old-macs.txt.gz": (gzipped(b"a\r", 60), "5,000,000 lines"),
+        "rows.csv.gz": (gzipped(b"a.jpg,A\n", 60), "20,000,000 lines"),
+        "values.json.gz": (gzipped(b"0,", 101), "100,000,000 cells or values"),
+        "corner.xlsx": (workbook(XFD1048576="x"), "no header"),
+        "corners.xlsx": (workbook(A1="image", XFD1048576="x"), "far from the table"),
         "huge.csv": (None, "2 GiB"),
         "huge.vec": (None, "1,000,000 characters"),
     }
