@@ -9,7 +9,7 @@ from typing import Any
 from data_tools.datasets.image_ids import images_with_ids
 from data_tools.errors import InputError
 from data_tools.io.progress import say, warn
-from data_tools.io.storage import atomic_write
+from data_tools.io.storage import atomic_write, check_output, remove_partials
 from data_tools.io.text_files import csv_line
 from simnet.cli import as_json_text, parse, run_command, show, show_lines
 from simnet.config.commands import CaptionConfig
@@ -29,6 +29,8 @@ def main(arguments: Sequence[str]) -> None:
         warn("a COCO results file has one caption for each image, so --n-best only widens the beam")
     if flags.attention and flags.attention.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--attention {flags.attention} must name a page, such as attention.html.")
+    if flags.attention:
+        check_output(flags.attention, "--attention")
     if flags.overwrite and flags.format != "txt":
         raise InputError("--overwrite is for --format txt. Leave it out.")
     ids = images_with_ids(flags.paths, flags.images)
@@ -95,6 +97,7 @@ def _without_captions(images: list[Path], overwrite: bool) -> list[Path]:
         file = _beside(image.parent.resolve() / image.name)
         if (other := owners.setdefault(file, image)).name != image.name or file.name == image.name:
             raise InputError(f"{other} and {image} would share the file {file.name}. Rename one.")
+    remove_partials(owners)
     free = [image for file, image in owners.items() if overwrite or not os.path.lexists(file)]
     if skipped := len(owners) - len(free):
         say(f"Images that have a .txt file are skipped, without --overwrite: {skipped:,}")

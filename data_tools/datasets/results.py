@@ -15,7 +15,7 @@ from data_tools.datasets.marks import SAMPLE_SIZE, find_marks
 from data_tools.datasets.records import Example
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
-from data_tools.io.storage import write_json
+from data_tools.io.storage import write_output
 from data_tools.io.text_files import read_json
 
 __all__ = ["ImageId", "match_results", "read_results", "write_results"]
@@ -35,7 +35,10 @@ class _Results(dict[ImageId, str]):
 
 
 def write_results(path: Path, captions: Mapping[Any, str]) -> None:
-    write_json(path, [{"image_id": image, "caption": text} for image, text in captions.items()])
+    entries = [{"image_id": image, "caption": text} for image, text in captions.items()]
+    text = json.dumps(entries, indent=1, ensure_ascii=False) + "\n"
+    with write_output(path, "--save-results") as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def read_results(path: Path) -> dict[ImageId, str]:

@@ -40,6 +40,7 @@ def example(name, image_id):
 
 @given(st.dictionaries(st.integers() | st.text(), st.text(), min_size=1))
 def test_what_is_written_is_read_back_in_order(path, captions):
+    path = path.with_name("written.json")
     write_results(path, captions)
     assert list(read_results(path).items()) == list(captions.items())
 
@@ -61,6 +62,18 @@ def test_any_bytes_give_captions_or_an_input_error(path, content):
         assert captions
         assert all(type(image) in (int, str) for image in captions)
         assert all(text == text.encode().decode() for text in captions.values())
+
+
+def test_only_results_that_simnet_wrote_are_replaced(tmp_path):
+    (theirs := tmp_path / "theirs.json").write_bytes(SAMPLE)
+    write_results(ours := tmp_path / "ours.json", {1: "a cat"})
+    write_results(ours, {1: "a dog"})
+    assert read_results(ours) == {1: "a dog"}
+    ours.write_bytes(SAMPLE)  # as if the user had edited it
+    for file in (theirs, ours):
+        with pytest.raises(InputError, match=r"--save-results.*is there already"):
+            write_results(file, {1: "a cat"})
+        assert file.read_bytes() == SAMPLE
 
 
 def test_marks_float_ids_and_other_keys_are_accepted(path):

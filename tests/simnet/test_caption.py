@@ -189,7 +189,9 @@ def test_txt_files_are_written_beside_the_images_and_replace_nothing_unasked(
     assert "skipped" in simnet(*command)[2]
     assert (photos / "b.txt").read_text() == "mine"
     assert (photos / "=1+1.txt").read_text(encoding="utf-8").startswith("Zoë's a ")
+    (photos / "b.txt").chmod(0o600)
     assert simnet(*command, "--overwrite")[0] == 0
+    assert (photos / "b.txt").stat().st_mode & 0o777 == 0o600
     assert (photos / "b.txt").read_text(encoding="utf-8").startswith("Zoë's a ")
     shutil.copy("b.png", "b.jpg")
     assert "would share the file b.txt" in refusal(*command)
@@ -216,3 +218,17 @@ def test_training_reads_the_images_inside_a_parquet_file(model, simnet_json, tmp
     flags = "--from-scratch", "--encoder", "resnet50", "--hidden-size", 8, "--epochs", 1
     result = simnet_json("finetune", "--data", data, *flags, "--out", tmp_path)
     assert [sample["image"] for sample in result["samples"]] == ["fox.jpg"]
+
+
+def test_a_rerun_clears_its_own_partial_files_and_no_others(simnet, tmp_path):
+    kept = ["a.jpg", "a.txt", ".notes.txt.0123abcd.partial", ".a.txt.partial"]
+    for name in [*kept, ".a.txt.0123abcd.partial"]:
+        (tmp_path / name).write_text("mine")
+    assert simnet("caption", tmp_path, "--format", "txt")[0] == 0
+    assert {file.name for file in tmp_path.iterdir()} == set(kept)
+
+
+def test_a_page_of_the_users_own_is_refused_before_any_work(refusal, tmp_path):
+    (page := tmp_path / "index.html").write_text("mine")
+    assert "is there already" in refusal("caption", tmp_path, "--attention", page)
+    assert page.read_text() == "mine"
