@@ -36,6 +36,8 @@ class Entry:
     ids: set[int | str] = field(default_factory=set)
     file: Path | None = None
     """The image, if the reader came across it."""
+    digest: str | None = None
+    """Of the image's bytes, if they are inside the annotation file."""
 
     def absorb(self, other: "Entry") -> None:
         self.captions += other.captions
@@ -161,7 +163,7 @@ class Annotations:
                 self.add_caption(name, entry, marks.remove_from(caption))
 
     def _entry(self, place: str, image: object) -> Entry:
-        image, file = image if isinstance(image, StoredImage) else (image, None)
+        image, file, digest = image if isinstance(image, StoredImage) else (image, None, None)
         written = as_id(image)
         name = "" if written is None else tidy_path(str(written))
         if not name or len(name) > MAX_PATH_CHARACTERS or _NO_FILE_NAME.search(name):
@@ -170,7 +172,9 @@ class Annotations:
         numbered = "#" in name and _NUMBERED.fullmatch(name)
         if numbered and (is_image_name(numbered[1]) or not self.images.has(name)):
             name = numbered[1]
-        return self.entries.get(name) or self.entries.setdefault(name, Entry(file=file))
+        return self.entries.get(name) or self.entries.setdefault(
+            name, Entry(file=file, digest=digest)
+        )
 
 
 def as_id(value: object) -> int | str | None:

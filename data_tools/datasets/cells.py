@@ -25,6 +25,7 @@ class StoredImage(NamedTuple):
 
     name: str
     file: Path
+    digest: str | None = None
 
 
 def is_set(flag: object) -> bool:

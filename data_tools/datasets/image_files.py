@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from data_tools.datasets.copies import with_same_bytes
 from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_in_name
 from data_tools.io.images import IMAGE_SUFFIXES, walk_visible
@@ -21,6 +22,7 @@ CAPTION_NUMBER = r"(?:#[a-z]{2,3})?#\d+"
 BARE_NAME = r"[^\s,;|\"'<>{}\[\]=*`]{1,255}"
 """A name that has no suffix to show what it is."""
 
+_NAMES_SAMPLED = 100
 _ENDS_AS_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}(?:{CAPTION_NUMBER})?\s*$")
 _COCO_NAME = re.compile(r"(?i)(?:.*/)?(?:COCO_[a-z]+\d{4}_)?0{5}([0-9]{7})(?:\.\w+)?")
 _BARE_NAME = re.compile(rf"(?i)(?!(?:an?|the)$){BARE_NAME}(?<![.)])")
@@ -88,9 +90,19 @@ class ImageFolder:
         ]
         return files[:1] if _are_copies(files) else files
 
+    def copies_among(self, names: Iterable[str]) -> list[list[str]]:
+        """Groups of names whose files are here and have the same bytes."""
+        found = {name: self.find(name, name) for name in names}
+        return with_same_bytes({name: files[0] for name, files in found.items() if files})
+
     def has(self, written: str) -> bool:
         """Only near the top, since the folder may be a user's home and hold no image at all."""
         return name_key(written).rpartition("/")[2] in self._near_the_top
+
+    def seems_to_hold(self, written_paths: Sequence[str]) -> bool:
+        """Whether a search of the whole folder for these images is worth its time."""
+        sample = written_paths[:: len(written_paths) // _NAMES_SAMPLED + 1]
+        return any(os.path.isfile(self.root / each) or self.has(each) for each in sample)  # noqa: PTH113
 
     def could_hold(self, names: Sequence[str]) -> bool:
         """Whether these seem to be images' names, and not the first words of sentences."""

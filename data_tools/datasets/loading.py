@@ -1,13 +1,14 @@
 """From a `DataSource` to a `Dataset`: read the captions, find the images, settle the splits."""
 
 import gc
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations, Entry
+from data_tools.datasets.copies import with_same_bytes, with_same_captions
 from data_tools.datasets.findings import Findings, describe, enumerate_cases
 from data_tools.datasets.folders import find_annotation_files, note_passed_over, read_likeliest
 from data_tools.datasets.formats import read_annotations
@@ -105,7 +106,28 @@ def read_examples(
         faults = describe(findings.warnings, CASES_SHOWN)
         raise InputError("\n".join([f"{data} holds no image with a caption.", *faults]))
 
-    splits = _settle_splits(entries, source.split_seed, data, findings)
+    def copies_among(names: list[str]) -> list[list[str]]:
+        """The files count even if only features are needed, or the two would be split apart."""
+        if source.keep_copies or source.literal or not need_splits:
+            return []
+        inside = defaultdict(list)
+        for name in names:
+            inside[entries[name].digest].append(name)
+        outside = inside.pop(None, [])
+        files = {}
+        if (
+            data.is_dir()
+            or source.images
+            or images.seems_to_hold([written_paths[n] for n in outside])
+        ):
+            for name in outside:
+                file = paths.get(name) or entries[name].file
+                if found := [file] if file else images.find(written_paths[name], name):
+                    files[name] = found[0]
+        captions = {name: entries[name].captions for name in names}
+        return [*inside.values(), *with_same_bytes(files), *with_same_captions(captions)]
+
+    splits = _settle_splits(entries, source.split_seed, copies_among, data, findings)
     return tuple(
         Example(
             name=name,
@@ -249,14 +271,18 @@ def _find_files(
 
 
 def _settle_splits(
-    entries: dict[str, Entry], seed: int, data: Path, findings: Findings
+    entries: dict[str, Entry],
+    seed: int,
+    copies_among: Callable[[list[str]], list[list[str]]],
+    data: Path,
+    findings: Findings,
 ) -> dict[str, Split]:
     splits = {name: min(entry.splits) for name, entry in entries.items() if entry.splits}
     if not splits:
-        return seeded_splits(entries, seed)
+        return seeded_splits(entries, seed, copies=copies_among(list(entries)))
     if "val" not in splits.values():
         training = [name for name, split in splits.items() if split == "train"]
-        splits |= seeded_splits(training, seed, with_test=False)
+        splits |= seeded_splits(training, seed, with_test=False, copies=copies_among(training))
         if count := list(splits.values()).count("val"):
             fault = f"{data}: it has no val split, so training images are held out for one"
             findings.warn(fault, f"{count:,} of {len(training):,}")

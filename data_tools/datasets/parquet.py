@@ -19,6 +19,7 @@ from data_tools.errors import InputError
 from data_tools.extras import import_extra
 from data_tools.io.progress import progress_bar
 from data_tools.io.storage import cache_dir, fingerprint, write_json
+from data_tools.io.text_files import MAX_LINES
 
 _IMAGES_AT_A_TIME = 16
 _BUFFER_BYTES = 2**20
@@ -49,6 +50,10 @@ def read_parquet(annotations: Annotations) -> None:
 
 def _records(file: Any, annotations: Annotations) -> tuple[list[dict[str, Any]], str]:
     source, schema = annotations.source, file.schema_arrow
+    if file.metadata.num_rows > MAX_LINES:
+        raise InputError(
+            f"{annotations.path} is past the limit of {MAX_LINES:,} rows. Give a part of it."
+        )
     binary = [field.name for field in schema if "binary" in str(field.type)]
     texts = [name for name in schema.names if name not in binary]
     pictures = image_keys(binary, source.image_column) or image_keys(binary)
@@ -77,7 +82,7 @@ def _named(stored: str | None, own_name: str | None, name: str | None) -> object
         return name or own_name  # the image lies beside the file
     digest = stored.partition("-")[0]
     written = tidy_path(str(name or own_name or digest))
-    return StoredImage(f"{digest}/{written}", _cached(stored))
+    return StoredImage(f"{digest}/{written}", _cached(stored), digest)
 
 
 def _stored(file: Any, column: str, annotations: Annotations) -> list[list[Any]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class DataSource:
     literal: bool = False
     """Keep start and end marks and rejected captions, and take splits only from a column called
     split, from a file for each split, or from plainly named lists. Older runs go on this way."""
+    keep_copies: Annotated[bool, "stored"] = False
+    """Draw a split for each name, even where it is a copy of another. Older runs go on this way."""
 
 
 Split = Literal["train", "val", "test"]

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
+from data_tools.datasets.copies import first_names
 from data_tools.datasets.records import Split
 
 SPLIT_SPELLINGS: dict[str, Split] = {
@@ -37,13 +38,21 @@ def split_in_name(name: str) -> Split | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def seeded_splits(names: Collection[str], seed: int, *, with_test: bool = True) -> dict[str, Split]:
+def seeded_splits(
+    names: Collection[str],
+    seed: int,
+    *,
+    with_test: bool = True,
+    copies: Iterable[Sequence[str]] = (),
+) -> dict[str, Split]:
     """Hold out about a tenth of the images for validation, and another tenth for testing.
 
     Each image draws a number from its own name, so adding or losing others doesn't move a training
     image into the test set. Only a small set, whose draws can be lopsided, is evened out.
+    Each group of `copies` draws as one image.
     """
-    draws = {name: _draw(name, seed) for name in names}
+    firsts = first_names(copies)
+    draws = {name: _draw(name, seed) for name in names if firsts.get(name, name) == name}
     ranked = sorted(draws, key=lambda name: (draws[name], name))
     share = min(HELD_OUT_SHARE, HELD_OUT_IMAGES / max(len(ranked), 1))
     expected = share * len(ranked)
@@ -58,7 +67,7 @@ def seeded_splits(names: Collection[str], seed: int, *, with_test: bool = True) 
     if len(ranked) >= 3 and with_test:
         count = evened_out(sum(draw >= 1 - share for draw in draws.values()))
         splits.update(dict.fromkeys(ranked[-count:], "test"))
-    return splits
+    return splits | {name: splits[first] for name, first in firsts.items()}
 
 
 def _draw(name: str, seed: int) -> float:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import tidy_path
 from data_tools.datasets.findings import Findings
+from data_tools.datasets.image_files import ImageFolder
 from data_tools.datasets.records import Split
 from data_tools.datasets.split_lists import find_split_lists
 from data_tools.datasets.splits import seeded_splits, split_in_name
@@ -40,7 +41,7 @@ def read_daquar(
     questions: list[Question] = []
     for path in files:
         pairs = list(_pairs(path, source.encoding))
-        splits = _splits(path, {image for image, _, _ in pairs}, source, findings)
+        splits = _splits(path, {image for image, _, _ in pairs}, folder, source, findings)
         several = 0
         for number, (image, text, answer) in enumerate(pairs, start=1):
             if image not in splits:
@@ -75,7 +76,7 @@ def _pairs(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _splits(
-    path: Path, images: set[str], source: QuestionSource, findings: Findings
+    path: Path, images: set[str], folder: Path, source: QuestionSource, findings: Findings
 ) -> dict[str, Split]:
     """From the file's name, or else from lists of images beside it, or else from the seed."""
     if own := split_in_name(path.name):
@@ -91,7 +92,8 @@ def _splits(
     if not splits:
         fault = f"{path}: no lists of train and test images lie beside it, so splits are drawn"
         findings.warn(fault, f"--split-seed {source.split_seed}")
-        return seeded_splits(images, source.split_seed)
+        copies = ImageFolder(Path(source.images or folder).expanduser()).copies_among(images)
+        return seeded_splits(images, source.split_seed, copies=copies)
     if "train" not in splits.values():
         return {image: splits.get(image, "train") for image in images}
     return splits

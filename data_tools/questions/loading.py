@@ -19,7 +19,7 @@ from data_tools.questions.vqa import find_vqa, read_vqa
 
 
 def load_questions(source: QuestionSource) -> QuestionSet:
-    """Read a data set, with no image in two splits. No image file is looked for.
+    """Read a data set, with no image in two splits. No image file need be there.
 
     Where there is no val split, about a tenth of the training images are held out as one.
     """
@@ -27,12 +27,12 @@ def load_questions(source: QuestionSource) -> QuestionSet:
         return scene_questions()
     data, findings = Path(source.data).expanduser(), Findings()
     found = _read(data, source, findings)
-    questions = _with_validation(found.questions, source.split_seed, data, findings)
+    folder = Path(source.images or found.folder).expanduser()
+    questions = _with_validation(found.questions, source.split_seed, data, folder, findings)
     _raise_errors(findings)
     problems = describe(findings.warnings, CASES_SHOWN)
     if not questions:
         raise InputError("\n".join([f"{data} holds no questions. Check the path.", *problems]))
-    folder = Path(source.images or found.folder).expanduser()
     return replace(found, questions=questions, folder=folder, problems=problems)
 
 
@@ -91,7 +91,7 @@ def _read(data: Path, source: QuestionSource, findings: Findings) -> QuestionSet
 
 
 def _with_validation(
-    questions: tuple[Question, ...], seed: int, data: Path, findings: Findings
+    questions: tuple[Question, ...], seed: int, data: Path, images: Path, findings: Findings
 ) -> tuple[Question, ...]:
     splits: dict[str, Split] = {}
     for question in questions:
@@ -100,7 +100,8 @@ def _with_validation(
     if "val" in splits.values():
         return questions
     training = [image for image, split in splits.items() if split == "train"]
-    splits |= seeded_splits(training, seed, with_test=False)
+    copies = ImageFolder(images).copies_among(training)
+    splits |= seeded_splits(training, seed, with_test=False, copies=copies)
     if count := list(splits.values()).count("val"):
         fault = f"{data}: it has no val split, so training images are held out for one"
         findings.warn(fault, f"{count:,} of {len(training):,}")

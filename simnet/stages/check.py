@@ -1,6 +1,5 @@
 """Read a data set as training would, and find every fault in it before hours are spent."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.datasets import Dataset, Example
+from data_tools.datasets.copies import first_names, with_same_bytes, with_same_captions
 from data_tools.datasets.findings import Findings
 from data_tools.datasets.loading import read_examples
 from data_tools.errors import InputError
@@ -30,40 +30,46 @@ def run(config: CheckConfig) -> CheckReport:
     findings = Findings()
     examples = read_examples(config.source, findings, need_images=not config.captions_only)
     _check_image_files(examples, findings)
+    _check_copies(examples, findings)
     return CheckReport(Dataset(examples), findings, _check_words(examples, config.text, findings))
 
 
 def _check_image_files(examples: Sequence[Example], findings: Findings) -> None:
-    paths = {example: example.path for example in examples if example.path}
-    by_digest = defaultdict(list)
-    # Pillow and hashlib release the interpreter's lock, so threads use all cores.
+    paths = [example.path for example in examples if example.path]
+    # Pillow releases the interpreter's lock, so threads use all cores.
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
         with progress_bar("Opening images", len(paths)) as advance:
-            for example, outcome in zip(paths, pool.map(_digest, paths.values()), strict=True):
-                if isinstance(outcome, InputError):
-                    findings.refuse("images can't be read", str(outcome).removesuffix("."))
-                else:
-                    by_digest[outcome].append(example)
+            for damage in pool.map(_damage, paths):
+                if damage:
+                    findings.refuse("images can't be read", damage)
                 advance(1)
     finally:
         pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for all the images
 
-    for copies in (copies for copies in by_digest.values() if len(copies) > 1):
-        fault = "images are repeated under different names"
-        if len({copy.split for copy in copies}) > 1:
-            fault = "images are repeated in two splits, which flatters scores"
-        findings.warn(fault, " = ".join(f"{copy.name} ({copy.split})" for copy in copies))
 
-
-def _digest(path: Path) -> bytes | InputError:
-    """A digest of the file if it can be decoded to its end, and otherwise the reason."""
+def _damage(path: Path) -> str | None:
     try:
         load_image(path, size=8)
     except InputError as error:
-        return error
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return str(error).removesuffix(".")
+    return None
+
+
+def _check_copies(examples: Sequence[Example], findings: Findings) -> None:
+    files = {example.name: example.path for example in examples if example.path}
+    captions = {example.name: example.captions for example in examples}
+    firsts = first_names([*with_same_bytes(files), *with_same_captions(captions)])
+    groups = defaultdict(list)
+    for example in examples:
+        if example.name in firsts:
+            groups[firsts[example.name]].append(example)
+    for copies in groups.values():
+        fault = "images are repeated under different names"
+        splits = {copy.split for copy in copies}
+        if "train" in splits and len(splits) > 1:
+            fault = "val or test images have copies in train, which training leaves out"
+        findings.warn(fault, " = ".join(f"{copy.name} ({copy.split})" for copy in copies))
 
 
 def _check_words(examples: Sequence[Example], text: TextConfig, findings: Findings) -> WordLoss:
