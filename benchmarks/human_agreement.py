@@ -47,7 +47,7 @@ def main(config: Config) -> None:
     scores = score(candidates, references).per_image()
     if config.features:
         images = FeatureFile(config.features).read([image for image, *_ in rated]).values
-        for row, cosine in enumerate(cosines(images, list(candidates.values()), "float32")):
+        for row, cosine in enumerate(cosines(images, list(candidates.values()))):
             scores[row]["image_text"] = cosine
 
     is_own = np.array([len(each) < 5 for each in references.values()])

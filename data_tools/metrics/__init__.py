@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from data_tools.metrics.frequencies import Frequencies
     from data_tools.metrics.pairs import PairScorer
-    from data_tools.metrics.scores import METRICS, Scores, score
+    from data_tools.metrics.registry import METRICS
+    from data_tools.metrics.scores import Scores, score
     from data_tools.metrics.significance import Difference
 
 __all__ = ["METRICS", "Difference", "Frequencies", "PairScorer", "Scores", "score"]
 
 # Each is imported on first use, since Numba is slow to load and captioning needs none of it.
-_MODULES = {"Difference": "significance", "Frequencies": "frequencies", "PairScorer": "pairs"}
+_MODULES = {
+    "METRICS": "registry",
+    "Difference": "significance",
+    "Frequencies": "frequencies",
+    "PairScorer": "pairs",
+}
 
 
 def __getattr__(name: str) -> Any:

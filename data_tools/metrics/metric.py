@@ -1,27 +1,54 @@
-"""What all metrics have in common, and running them on every core."""
+"""What all metrics have in common.
+
+A metric has two steps: a row of statistics for each image, and scores from a sum of such rows.
+One row gives a caption's score, the sum of all rows gives the corpus's, and a weighted sum gives a
+bootstrap sample's. So every metric gets its intervals and its paired test from the same code.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numba
 import numpy as np
 from jaxtyping import Float64
 from numpy import ndarray
 
-from data_tools.metrics.corpus import Comparisons, Corpus
+from data_tools.metrics.corpus import Comparisons
+from data_tools.metrics.inputs import Submission
+from data_tools.metrics.significance import Statistics, Values
 
 _CHUNK_ROWS = 256
 
 
-class Metric(Protocol):
-    """A metric over one corpus, in two steps.
+def ratios(sums: Float64[ndarray, "n 2*names"]) -> Float64[ndarray, "n names"]:
+    """Columns come in pairs, a numerator and its denominator. 0 / 0 is undefined."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return sums[:, 0::2] / sums[:, 1::2]
 
-    Statistics add up: one row gives a caption's score, the sum of all rows gives the corpus's, and
-    a weighted sum gives a bootstrap sample's.
-    """
 
-    names: ClassVar[tuple[str, ...]]
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """An entry of the registry: one score, or several that come from the same statistics."""
+
+    names: tuple[str, ...]
+    statistics: Callable[[Submission], Statistics]
+    values: Values = ratios
+    lower_is_better: tuple[str, ...] = ()
+    """Some of the `names`."""
+    is_default: bool = True
+    """Whether `evaluate` computes it without being asked."""
+    has_image_scores: bool = True
+    """False for what only a whole set of captions has, such as the number of words used."""
+    needs_references: bool = True
+    needs_images: bool = False
+    needs_english: bool = False
+    reads_objects: bool = False
+
+
+class CorpusMetric(Protocol):
+    """BLEU, METEOR, ROUGE-L or CIDEr, prepared to compare any captions of one corpus."""
 
     def statistics(
         self, comparisons: Comparisons
@@ -31,27 +58,19 @@ class Metric(Protocol):
     def values(statistics: Float64[ndarray, "n statistics"]) -> Float64[ndarray, "n names"]: ...
 
 
-def mean_over_images(name: str, function: Callable[..., float], corpus: Corpus) -> Metric:
-    """The metric that averages `function(caption, references)`, which takes lists of tokens."""
-    captions = list(corpus)
-
-    class Mean:
-        names: ClassVar[tuple[str, ...]] = (name,)
-
-        def statistics(self, comparisons: Comparisons) -> Float64[ndarray, "comparisons 2"]:
-            rows = [(function(captions[c], captions[a:b]), 1) for c, a, b in comparisons.tolist()]
-            return np.array(rows, np.float64)
-
-        @staticmethod
-        def values(statistics: Float64[ndarray, "n 2"]) -> Float64[ndarray, "n 1"]:
-            return statistics[:, :1] / statistics[:, 1:]
-
-    return Mean()
-
-
 def on_every_core(function: Callable[[ndarray], ndarray], rows: ndarray) -> ndarray:
     """Apply a row-wise function in threads: the compiled loops release the interpreter's lock."""
     chunks = np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
     threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with ThreadPoolExecutor(threads) as pool:
         return np.concatenate(list(pool.map(function, chunks)))
+
+
+def mean_over_images(name: str, function: Callable[..., float], _: object) -> Metric:
+    """The metric that averages `function(caption, references)`, which takes lists of tokens."""
+
+    def statistics(submission: Submission) -> Statistics:
+        pairs = zip(submission.tokens, submission.truth.reference_tokens, strict=True)
+        return np.array([(function(*pair), 1) for pair in pairs], np.float64)
+
+    return Metric((name,), statistics)

@@ -12,8 +12,9 @@ from data_tools.metrics.bleu import Bleu
 from data_tools.metrics.corpus import Corpus, check_length
 from data_tools.metrics.frequencies import Frequencies
 from data_tools.metrics.meteor.metric import Meteor
-from data_tools.metrics.metric import Metric, on_every_core
+from data_tools.metrics.metric import CorpusMetric, on_every_core
 from data_tools.metrics.rouge import Rouge
+from data_tools.text.language import is_english
 
 
 class PairScorer:
@@ -21,7 +22,8 @@ class PairScorer:
 
     Each caption of one image is scored against all captions of the other. ψ is the mean over the
     captions and then over the two directions, so ψ(i, j) = ψ(j, i). CIDEr is divided by 10, and
-    METEOR has exact, stem and synonym matches but no paraphrases.
+    METEOR has no paraphrases. It has exact, stem and synonym matches for English words, and only
+    exact matches for other languages and for characters.
     """
 
     def __init__(
@@ -33,9 +35,9 @@ class PairScorer:
             check_length(max(image, key=len), f"A caption of image {number}")
         corpus = Corpus.index(caption for image in captions for caption in image)
         self._image_starts = np.cumsum([0, *map(len, captions)])
-        self._metrics: list[Metric] = [
+        self._metrics: list[CorpusMetric] = [
             Bleu(corpus),
-            Meteor(corpus, paraphrases=False),
+            Meteor(corpus, "synonyms" if _are_english_words(captions) else "exact"),
             Rouge(corpus),
             cider.Cider(corpus, frequencies),
         ]
@@ -65,3 +67,9 @@ class PairScorer:
         values[:, -1] /= cider.SCALE
         means = np.add.reduceat(values, first_rows) / sizes[:, None]
         return ((means[0::2] + means[1::2]) / 2).astype(np.float32)
+
+
+def _are_english_words(captions: Sequence[Sequence[Sequence[str]]]) -> bool:
+    firsts = [image[0] for image in captions]
+    are_words = any(len(token) > 1 for tokens in firsts for token in tokens)
+    return are_words and is_english(" ".join(tokens) for tokens in firsts)

@@ -1,5 +1,6 @@
 """How far a score depends on which images happened to be in the test set."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -43,7 +44,10 @@ def bootstrap(
 
 
 def central_95(samples: Float64[ndarray, "samples metrics"]) -> list[tuple[float, float]]:
-    return [(low, high) for low, high in np.percentile(samples, [2.5, 97.5], axis=0).T.tolist()]
+    """A sample in which a share has nothing to count is left out for that metric."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # if all are
+        ends = np.nanpercentile(samples, [2.5, 97.5], axis=0)
+    return [(low, high) for low, high in ends.T.tolist()]
 
 
 def paired_test(

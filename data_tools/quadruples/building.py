@@ -20,7 +20,7 @@ from data_tools.quadruples.files import PSI_METRICS, Quadruples, read_quadruples
 MAX_PAIRS = 50_000_000
 MAX_CLUSTERS = 10_000
 
-_CACHE_VERSION = 1  # raise it when the same inputs give other quadruples
+_CACHE_VERSION = 2  # raise it when the same inputs give other quadruples
 _PAIRS_PER_IMAGE = 5
 _PAIRS_PER_SAVE = 100_000
 _MOST_VALIDATION_PAIRS = 10_000

@@ -22,11 +22,13 @@ class ScoringConfig:
     """How captions are scored, wherever they come from."""
 
     metrics: tuple[str, ...] | None = None
-    """The metrics to compute. None: COCO's seven, and those that plug-ins register."""
+    """The metrics to compute. None: COCO's seven, the measures of errors, and plug-ins' own."""
+    objects: tuple[Path, ...] = ()
+    """COCO's instance annotations. CHAIR then counts labelled objects as true."""
     image_text: bool = False
     """Add the cosine of each image and its caption by SigLIP, which needs no references."""
     baseline: Path | None = None
-    """Another system's results file for the same images, to compare with in a paired test."""
+    """Another system's results file, to compare with in a paired test on the shared images."""
     frequencies: Path | None = None
     """Captions to count CIDEr's frequencies on, in place of the scored images' references."""
     bootstrap_samples: int = 1000
@@ -38,14 +40,14 @@ class ScoringConfig:
 
 @dataclass(frozen=True)
 class EvaluateConfig(CommandConfig):
-    """Score captions with COCO's seven metrics."""
+    """Score captions with COCO's seven metrics, and measure what they get wrong."""
 
     COMMAND = "evaluate"
 
     model: Annotated[tuple[Path, ...], UseAppendAction] = ()
     """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
     split: Split = "test"
-    """The images that --model captions."""
+    """The images that --model captions, or that --results must have all of."""
     save_results: Path | None = None
     """Write the model's captions here, as a COCO results file."""
     json: bool = False
@@ -57,7 +59,7 @@ class EvaluateConfig(CommandConfig):
     references: Path | None = None
     """The reference captions: a data set's folder or an annotation file."""
     tokens: TokenUnit = "word"
-    """Score words, or characters for languages without spaces. A model's default is its own."""
+    """Unless typed: characters for a script without spaces or a model of them, else words."""
     source: DataSource = field(default_factory=DataSource)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
     decoding: Decoding = field(default_factory=Decoding)

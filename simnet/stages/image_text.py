@@ -1,50 +1,47 @@
-"""A score that needs no references: the cosine of SigLIP's vectors for an image and its caption.
+"""A metric that needs no references: the cosine of SigLIP's vectors for an image and its caption.
 
-It is CLIPScore (Hessel et al., 2021) with another model, and without the factor of 2.5.
+It is CLIPScore (Hessel et al., 2021) with another model, and without the factor of 2.5. The model
+and the precision are always the same, so that any two systems' scores can be compared.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import ClassVar
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Float64
+from jaxtyping import Float
 
 from data_tools.datasets import Example
-from data_tools.datasets.results import ImageId
-from data_tools.metrics import Scores
+from data_tools.metrics.inputs import Submission
+from data_tools.metrics.metric import Metric
+from data_tools.metrics.registry import mean_statistics
+from data_tools.metrics.significance import Statistics
 from data_tools.quadruples.clustering import unit_length
+from simnet import runtime
 from simnet.config.features import FeatureConfig
-from simnet.encoders.features import load_features
-from simnet.encoders.text import TextEncoder
-from simnet.runtime import Precision
 
 ENCODER = "siglip"
-"""Always the same one, so that any two systems' scores can be compared."""
-
-
-class _Mean:
-    names: ClassVar[tuple[str, ...]] = ("image_text",)
-
-    @staticmethod
-    def values(sums: Float64[np.ndarray, "n 2"]) -> Float64[np.ndarray, "n 1"]:
-        return sums[:, :1] / sums[:, 1:]
 
 
 def cosines(
-    images: Float[np.ndarray, "n width"], captions: Sequence[str], precision: Precision
+    images: Float[np.ndarray, "n width"], captions: Sequence[str]
 ) -> Float[np.ndarray, " n"]:
-    texts = TextEncoder(ENCODER, None, precision).embed(captions)
+    from simnet.encoders.text import TextEncoder  # it imports JAX, which other metrics don't need
+
+    texts = TextEncoder(ENCODER, None, "float32").embed(captions)
     return np.vecdot(unit_length(images), unit_length(texts))
 
 
-def score_image_text(
-    captions: Mapping[ImageId, str], examples: Sequence[Example], precision: Precision
-) -> Scores:
-    """The captions are keyed by their examples' ids."""
-    ordered = sorted((e for e in examples if e.id in captions), key=lambda e: str(e.id))
-    scored = [replace(example, split="test") for example in ordered]  # none may be skipped
-    images = load_features(scored, FeatureConfig(), default_encoder=ENCODER, precision=precision)
-    found = cosines(images.values, [captions[example.id] for example in ordered], precision)
-    statistics = np.stack([found, np.ones(len(found))], axis=1)
-    return Scores([example.id for example in ordered], _Mean.names, {_Mean: statistics})  # type: ignore[dict-item]
+def _statistics(submission: Submission) -> Statistics:
+    from simnet.encoders.features import load_features
+
+    runtime.start(runtime.RuntimeConfig())
+    images = submission.captioned_images
+    # As test images, none of them is skipped if it is damaged.
+    examples = [Example(str(each.path), n, each.path, "test", ()) for n, each in enumerate(images)]
+    features = load_features(examples, FeatureConfig(), default_encoder=ENCODER)
+    found = cosines(features.values, [image.caption for image in images])
+    return mean_statistics("image_text", found, len(images))
+
+
+IMAGE_TEXT = Metric(
+    ("image_text",), _statistics, is_default=False, needs_references=False, needs_images=True
+)

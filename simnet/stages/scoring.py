@@ -1,162 +1,225 @@
 """Score captions from any source, with intervals and a paired test. It needs no JAX."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_tools.datasets import DataSource, Example
-from data_tools.datasets.findings import enumerate_cases
+from data_tools.datasets import Example
 from data_tools.datasets.loading import open_dataset
-from data_tools.datasets.results import ImageId, match_results, read_results, write_results
+from data_tools.datasets.results import ImageId, match_results, read_results
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
-from data_tools.metrics import Difference, Frequencies, Scores, score
-from data_tools.metrics.scores import MAX_CHARACTERS, METRIC_BUILDERS
-from data_tools.text.checks import count_dangling, spacing_faults
-from data_tools.tokenizer import TokenUnit, tokenize
-from simnet import runtime
-from simnet.config.decoding import Decoding
-from simnet.config.evaluation import EvaluateConfig
-from simnet.config.features import FeatureConfig
-from simnet.config.settings import flag, hints_of
-from simnet.stages.extract import uncaptioned
+from data_tools.io.storage import write_output
+from data_tools.metrics import METRICS, Difference, Frequencies, Scores
+from data_tools.metrics.inputs import GroundTruth, Submission, scored_tokens
+from data_tools.metrics.labels import read_objects
+from data_tools.metrics.registry import REGISTRY, check_metrics, default_metrics
+from data_tools.metrics.scores import score_submission
+from data_tools.text.checks import spacing_faults
+from data_tools.text.endings import count_dangling
+from data_tools.text.language import usual_unit
+from data_tools.tokenizer import TokenUnit
+from simnet.config.evaluation import EvaluateConfig, ScoringConfig
+from simnet.stages.image_text import IMAGE_TEXT
 
 if TYPE_CHECKING:
     from simnet.decoding.generator import Caption
 
-_FOREIGN_SHARE = 0.05  # of letters outside ASCII; Vietnamese has about a quarter
-_DANGLING_SHARE = 0.05
-_ONLY_FOR_MODELS = (
-    *(name for name in hints_of(Decoding) if name != "seed"),
-    *hints_of(FeatureConfig),
-    "images",
-    "precision",
-)
+# It runs an encoder, and `data_tools`, where the other metrics are, knows none.
+REGISTRY.setdefault("image_text", IMAGE_TEXT)
+
+_COMMONEST_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    captions: Mapping[ImageId, str]
+    submission: Submission
+    """The captions that were scored, and what they were scored against."""
     scores: Sequence[Scores]
-    """Those against the references, and then any image-text score."""
     intervals: dict[str, tuple[float, float]]
     traits: dict[str, Any]
-    """Counts of faulty captions and, for a model, its perplexity and variety."""
+    """What was scored, counts of faulty captions and, for a model, its perplexity and novelty."""
     baseline: dict[str, float] = field(default_factory=dict)
     differences: dict[str, Difference] = field(default_factory=dict)
     written: Mapping[ImageId, "Caption"] = field(default_factory=dict)
     """All that a model says of its captions."""
 
     @property
+    def captions(self) -> Mapping[ImageId, str]:
+        return self.submission.captions
+
+    @property
     def corpus(self) -> dict[str, float]:
-        return _merged(each.corpus for each in self.scores)
+        return self.scores[0].corpus
 
     def per_image(self) -> dict[ImageId, dict[str, float]]:
-        parts = [each.per_image() for each in self.scores]
-        return {image: _merged(part[image] for part in parts) for image in self.captions}
-
-
-def score_results(config: EvaluateConfig) -> Evaluation:
-    references = config.references or config.source.data
-    pictures = config.source.images if config.scoring.image_text else None
-    if config.results is None or not (references or pictures):
-        raise InputError("Name a --model, or a results file with --results and its --references.")
-    if config.references and config.source.data:
-        raise InputError("--references and --data both name the references. Choose one.")
-    for_images = {"images", "precision"} if config.scoring.image_text else set()
-    for name in config.given.keys() & {*_ONLY_FOR_MODELS} - for_images:
-        raise InputError(f"{flag(name)} is for a --model, not for --results. Leave it out.")
-    captions = read_results(config.results)
-    if references:
-        needs = config.scoring.image_text, "split" in config.given
-        examples = _read_examples(config.source, references, *needs)
-    else:
-        examples = uncaptioned(Path(str(pictures)).expanduser())
-    captions = match_results(config.results, captions, examples)
-    outside = [e.name for e in examples if e.id in captions and e.split != config.split]
-    if outside and "split" in config.given:
-        raise InputError(
-            f"{config.results} has images that are not in the {config.split} split of "
-            f"{references}: {enumerate_cases(outside, most=3)}. Leave --split out."
-        )
-    try:
-        return score_captions(captions, examples, config)
-    except InputError as error:
-        raise InputError(f"While scoring {config.results} against {references}: {error}") from error
+        return self.scores[0].per_image()
 
 
 def score_captions(
-    captions: Mapping[ImageId, str], examples: Sequence[Example], config: EvaluateConfig
+    captions: Mapping[ImageId, str],
+    examples: Sequence[Example],
+    config: EvaluateConfig,
+    training: Sequence[Example] = (),
 ) -> Evaluation:
-    """The captions are keyed by their examples' ids."""
+    """Score captions, keyed by their examples' ids, of all or some of one split's `examples`.
+
+    With a baseline, the images that both systems captioned are scored.
+    """
+    scoring = config.scoring
+    others = _read_baseline(captions, examples, config)
     if config.save_results:
-        write_results(config.save_results, captions)
-    scoring, unit = config.scoring, config.tokens
-    references = {example.id: example.captions for example in examples if example.id in captions}
-    has_references = any(references.values())
-    traits = {
-        "dangling_captions": _check_text(captions, references if has_references else {}, unit)
-    }
-    options: dict[str, Any] = {"unit": unit, "metrics": scoring.metrics or list(METRIC_BUILDERS)}
-    if scoring.frequencies:
-        counted = _read_examples(config.source, scoring.frequencies)
-        tokens = [[tokenize(text, unit) for text in example.captions] for example in counted]
-        options["frequencies"] = Frequencies.count(tokens)
+        save_results(config.save_results, captions)
+    shared = {image: text for image, text in captions.items() if others is None or image in others}
+    truth = _ground_truth([each for each in examples if each.id in shared], training, config)
+    names = _chosen_metrics(scoring, truth)
+    submission = Submission(shared, truth)
+    scores = score_submission(submission, names)
+    _warn_of_text(submission)
+
     resampling = {"samples": scoring.bootstrap_samples, "seed": config.decoding.seed}
-
-    def all_scores(texts: Mapping[ImageId, str]) -> list[Scores]:
-        found = [score(texts, references, **options)] if has_references else []
-        if scoring.image_text:
-            from simnet.stages.image_text import score_image_text
-
-            found.append(score_image_text(texts, examples, runtime.start(config.runtime)))
-        return found
-
-    scores = all_scores(captions)
-    intervals = _merged(each.intervals(**resampling) for each in scores)
-    evaluation = Evaluation(captions, scores, intervals, traits)
-    if scoring.baseline is None:
+    traits = caption_traits(submission)
+    traits |= {"split": config.split, "images_available": len(examples), "tokens": truth.unit}
+    if "chair_s" in names or "chair_i" in names or "object_recall" in names:
+        traits["chair_truth"] = "labels" if truth.objects else "references"
+    evaluation = Evaluation(submission, [scores], scores.intervals(**resampling), traits)
+    if others is None:
         return evaluation
+    baseline = score_submission(Submission(others, truth), names)
+    return replace(
+        evaluation,
+        traits=traits | {"missing_from_baseline": len(captions) - len(shared)},
+        baseline=baseline.corpus,
+        differences=scores.compare(baseline, **resampling),
+    )
 
-    others = match_results(scoring.baseline, read_results(scoring.baseline), examples)
-    if unshared := others.keys() ^ captions.keys():
+
+def score_validation(
+    captions: Sequence[str],
+    examples: Sequence[Example],
+    training: Sequence[Example],
+    unit: TokenUnit,
+    metrics: Sequence[str] = (),
+) -> Scores:
+    """COCO's seven and `metrics` for a caption of each example, keyed by the examples' names."""
+    truth = _validation_truth(examples, training, unit)
+    check_metrics(metrics, truth)
+    by_name = {example.name: text for example, text in zip(examples, captions, strict=True)}
+    return score_submission(Submission(by_name, truth), [*METRICS, *metrics])
+
+
+def check_selection_metric(name: str, examples: Sequence[Example], unit: TokenUnit) -> None:
+    """Refuse, before any training, a metric that these validation images can't be scored by."""
+    check_metrics([name], _validation_truth(examples, (), unit))
+
+
+def needs_images(metrics: Iterable[str]) -> bool:
+    return any(REGISTRY[name].needs_images for name in metrics)
+
+
+def requested_metrics(scoring: ScoringConfig) -> list[str]:
+    """Those that may be computed, before the references show which of the defaults suit them."""
+    defaults = [name for name, metric in REGISTRY.items() if metric.is_default]
+    return [*(scoring.metrics or defaults), *["image_text"] * scoring.image_text]
+
+
+def caption_traits(submission: Submission) -> dict[str, Any]:
+    """Counts that every evaluation has, whichever metrics were asked for."""
+    tokens = submission.tokens
+    counts = Counter(map(tuple, tokens))
+    texts = (submission.captions[image] for image in submission.truth.images)
+    spellings = dict(zip(map(tuple, tokens), texts, strict=True))
+    return {
+        "dangling_captions": count_dangling(tokens, submission.truth.dangling_words),
+        "words_used": len({word for caption in tokens for word in caption}),
+        "distinct_share": len(counts) / len(tokens),
+        "commonest_captions": [
+            {"caption": spellings[caption], "images": count}
+            for caption, count in counts.most_common(_COMMONEST_SHOWN)
+            if count > 1
+        ],
+    }
+
+
+def save_results(path: Path, captions: Mapping[ImageId, str]) -> None:
+    entries = [{"image_id": image, "caption": text} for image, text in captions.items()]
+    text = json.dumps(entries, indent=1, ensure_ascii=False) + "\n"
+    with write_output(path, "--save-results") as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _validation_truth(
+    examples: Sequence[Example], training: Sequence[Example], unit: TokenUnit
+) -> GroundTruth:
+    return GroundTruth(
+        {example.name: example.captions for example in examples},
+        unit,
+        [example.captions for example in training],
+        {example.name: example.path for example in examples if example.path},
+    )
+
+
+def _ground_truth(
+    scored: Sequence[Example], training: Sequence[Example], config: EvaluateConfig
+) -> GroundTruth:
+    scoring, unit = config.scoring, config.tokens
+    if unit == "word" and "tokens" not in config.given:
+        unit = usual_unit(text for example in scored for text in example.captions)
+    frequencies = None
+    if scoring.frequencies:
+        source = replace(config.source, data=scoring.frequencies)
+        counted = open_dataset(source, need_images=False, need_splits=False).examples
+        tokens = [[scored_tokens(text, unit) for text in each.captions] for each in counted]
+        frequencies = Frequencies.count(tokens)
+    return GroundTruth(
+        references={example.id: example.captions for example in scored},
+        unit=unit,
+        training=[example.captions for example in training],
+        paths={example.id: example.path for example in scored if example.path},
+        objects=read_objects(scoring.objects, scored) if scoring.objects else {},
+        frequencies=frequencies,
+    )
+
+
+def _chosen_metrics(scoring: ScoringConfig, truth: GroundTruth) -> list[str]:
+    names = [*(scoring.metrics or default_metrics(truth)), *["image_text"] * scoring.image_text]
+    if scoring.objects and not any(REGISTRY[name].reads_objects for name in names):
         raise InputError(
-            f"{scoring.baseline}: a paired test needs the same images on both sides, and "
-            f"{len(unshared):,} are on one only, such as {min(unshared, key=str)!r}."
+            "--objects is for CHAIR, which needs English references and a place among any "
+            "--metrics. Leave --objects out."
         )
-    pairs = list(zip(scores, all_scores(others), strict=True))
-    differences = _merged(ours.compare(theirs, **resampling) for ours, theirs in pairs)
-    baseline = _merged(theirs.corpus for _, theirs in pairs)
-    return replace(evaluation, baseline=baseline, differences=differences)
+    if scoring.frequencies and "CIDEr" not in names:
+        raise InputError("--frequencies is for CIDEr, which is not computed. Leave it out.")
+    return names
 
 
-def _merged(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    return {name: value for part in parts for name, value in part.items()}
+def _read_baseline(
+    captions: Mapping[ImageId, str], examples: Sequence[Example], config: EvaluateConfig
+) -> dict[ImageId, str] | None:
+    if (path := config.scoring.baseline) is None:
+        return None
+    others = match_results(path, read_results(path), examples)
+    missing = captions.keys() - others.keys()
+    if len(missing) == len(captions):
+        raise InputError(f"--baseline {path} has none of the scored images. Name another file.")
+    if missing and "split" in config.given:
+        raise InputError(
+            f"--baseline {path} lacks {len(missing):,} of the {len(captions):,} {config.split} "
+            f"images, such as {min(missing, key=str)!r}. Add them, or leave --split out to "
+            "compare on the images that both have."
+        )
+    return others
 
 
-def _check_text(
-    captions: Mapping[ImageId, str], references: Mapping[ImageId, Sequence[str]], unit: TokenUnit
-) -> int:
-    """Warn of whatever makes the scores misleading. Returns how many captions break off."""
-    sample = [texts[0] for texts in references.values()][:1000]
-    letters = [character for text in sample for character in text if character.isalpha()]
-    if unit == "character" or sum(not c.isascii() for c in letters) > _FOREIGN_SHARE * len(letters):
-        warn("METEOR is for English words. On these captions it has no standard meaning.")
-    if empty := sum(not caption.strip() for caption in captions.values()):
+def _warn_of_text(submission: Submission) -> None:
+    captions = submission.captions.values()
+    if empty := sum(not caption.strip() for caption in captions):
         warn(f"empty captions score 0: {empty:,} of {len(captions):,}")
-    written = [tokenize(text[:MAX_CHARACTERS]) for text in captions.values()]
-    if unit == "word":
-        faults = dict(spacing_faults(map(tokenize, sample))) | dict(spacing_faults(written))
-        for fault, share in faults.items():
-            warn(f"{fault}: {share}")
-    if (dangling := count_dangling(written)) > _DANGLING_SHARE * len(written):
-        warn(f'captions stop on a word such as "a" or "is": {dangling:,} of {len(written):,}')
-    return dangling
-
-
-def _read_examples(
-    source: DataSource, path: Path, need_images: bool = False, need_splits: bool = False
-) -> Sequence[Example]:
-    source = replace(source, data=path)
-    return open_dataset(source, need_images=need_images, need_splits=need_splits).examples
+    # Only `--tokens word` leads here, or captions in another script than their references.
+    references = (image[0] for image in submission.truth.reference_tokens if image)
+    faults = dict(spacing_faults(references)) | dict(spacing_faults(submission.tokens))
+    for fault, share in faults.items():
+        warn(f"{fault}: {share}")

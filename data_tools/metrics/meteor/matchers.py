@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int32, Int64
@@ -15,6 +15,8 @@ from data_tools.metrics.meteor.stemmer import stem
 from data_tools.metrics.meteor.word_lists import senses
 
 EXACT, STEM, SYNONYM, PARAPHRASE = range(4)
+Matching = Literal["exact", "synonyms", "paraphrases"]
+"""Each includes those before it, and "synonyms" includes stems. Only "exact" suits any language."""
 
 
 class Links(NamedTuple):
@@ -27,15 +29,14 @@ class Links(NamedTuple):
     targets: Int32[ndarray, " links"]
 
 
-def link(corpus: Corpus, paraphrases: bool) -> Links:
+def link(corpus: Corpus, matching: Matching) -> Links:
     words = np.arange(len(corpus.vocabulary))
-    pairs = [
-        np.stack([words, words]),
-        _sharing(corpus.vocabulary, lambda word: [stem(word)]),
-        _sharing(corpus.vocabulary, senses),
-    ]
+    pairs = [np.stack([words, words])]
+    if matching != "exact":
+        pairs.append(_sharing(corpus.vocabulary, lambda word: [stem(word)]))
+        pairs.append(_sharing(corpus.vocabulary, senses))
     phrase_at = corpus.words[:, None]
-    if paraphrases:
+    if matching == "paraphrases":
         phrase_at, paraphrase_pairs = _link_paraphrases(corpus)
         pairs.append(paraphrase_pairs)
 

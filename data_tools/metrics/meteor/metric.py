@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from data_tools.metrics.corpus import Comparisons, Corpus, check_length
 from data_tools.metrics.meteor.alignment import align
-from data_tools.metrics.meteor.matchers import link
+from data_tools.metrics.meteor.matchers import Matching, link
 from data_tools.metrics.meteor.normalizer import normalize
 from data_tools.metrics.meteor.word_lists import function_words
 
@@ -23,11 +23,13 @@ class Meteor:
 
     names: ClassVar[tuple[str, ...]] = ("METEOR",)
 
-    def __init__(self, corpus: Corpus, *, paraphrases: bool) -> None:
+    def __init__(self, corpus: Corpus, matching: Matching) -> None:
         corpus = Corpus.index(map(_words, corpus))
-        is_function = np.array([word in function_words() for word in corpus.vocabulary], bool)
+        # The list is English, so with exact matches all words weigh the same.
+        listed = frozenset() if matching == "exact" else function_words()
+        is_function = np.array([word in listed for word in corpus.vocabulary], bool)
         self._starts = corpus.starts
-        self._links = link(corpus, paraphrases)
+        self._links = link(corpus, matching)
         self._word_weights = np.where(is_function, 1 - _DELTA, _DELTA)[corpus.words]
         self._lengths = np.diff(corpus.starts)
         self._weights = np.diff(np.append(0, np.cumsum(self._word_weights))[corpus.starts])

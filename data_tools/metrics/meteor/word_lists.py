@@ -30,10 +30,10 @@ def abbreviations() -> dict[str, bool]:
 def senses(word: str) -> set[str]:
     """The WordNet synonym sets of a word and of its base forms."""
     known = _senses()
-    return {sense for form in (word, *_base_forms(word)) for sense in known.get(form, "").split()}
+    return {sense for form in (word, *base_forms(word)) for sense in known.get(form, "").split()}
 
 
-def _base_forms(word: str) -> list[str]:
+def base_forms(word: str) -> list[str]:
     if word in _irregular_forms():
         return _irregular_forms()[word]
     if len(word) > 2 and not word.endswith("ss"):

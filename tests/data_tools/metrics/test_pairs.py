@@ -39,6 +39,15 @@ def test_psi_has_no_paraphrases():
     assert scorer_of([[text.split()] for text in texts]).score([[0, 1]])[0, 4] == 0
 
 
+def test_psi_matches_synonyms_only_in_english():
+    def meteor(*others):
+        images = [[["gift"]], [["talent"]], *([text.split()] for text in others)]
+        return scorer_of(images).score([[0, 1]])[0, 4]
+
+    assert meteor("the children play in the garden") > 0
+    assert meteor("die kinder spielen draußen im garten") == 0
+
+
 def test_no_pairs_give_no_rows():
     assert scorer_of(TWO_IMAGES).score(np.empty((0, 2), int)).shape == (0, 7)
 

@@ -61,7 +61,8 @@ def test_any_text_gets_scores_in_range(images):
     candidates = {number: image[0] for number, image in enumerate(images)}
     scores = score(candidates, {number: image[1:] for number, image in enumerate(images)})
     for row in (scores.corpus, *scores.per_image().values()):
-        assert all(0 <= row[name] <= (10 if name == "CIDEr" else 1) + 1e-9 for name in METRICS)
+        assert all(0 <= row[n] <= (10 if n == "CIDEr" else 1) + 1e-9 for n in scores.computed)
+    assert set(METRICS) - set(scores.computed) <= {"METEOR"}
 
 
 @pytest.mark.parametrize(
