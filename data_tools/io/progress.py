@@ -4,9 +4,11 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 # Control codes, and the marks that reorder a line. A terminal would obey them.
 _CONTROL_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WARNED: ContextVar[set[str] | None] = ContextVar("warned", default=None)
 
 
 def printable(text: str) -> str:
@@ -21,7 +23,22 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
+    if (warned := _WARNED.get()) is not None:
+        if message in warned:
+            return
+        warned.add(message)
     say(f"warning: {message}")
+
+
+@contextmanager
+def warnings_once() -> Iterator[None]:
+    """Print each warning once until the outermost of these blocks ends. It is also a decorator."""
+    outer = _WARNED.get()
+    token = _WARNED.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _WARNED.reset(token)
 
 
 @contextmanager
