@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from data_tools.io.shards import file_size, open_file
+
 _SAMPLED_BYTES = 4096
 _FEWEST_WORDS = 15
 _FEWEST_CAPTION_SETS = 50
@@ -16,7 +18,7 @@ _MOST_SHARED_SENTENCES = 0.1  # Flickr8k shares 1% of its sentences between imag
 def with_same_bytes(files: Mapping[str, Path]) -> list[list[str]]:
     """Groups of names. A file is read whole only if another has its size and its middle part."""
     groups = [list(files)]
-    for describe in (_size, _middle, _digest):
+    for describe in (file_size, _middle, _digest):
         groups = [alike for group in groups for alike in _alike(group, files, describe)]
     return groups
 
@@ -66,16 +68,12 @@ def _alike(
     return [group for description, group in groups.items() if description and len(group) > 1]
 
 
-def _size(file: Path) -> int:
-    return file.stat().st_size
-
-
 def _middle(file: Path) -> bytes:
-    with file.open("rb") as opened:
+    with open_file(file) as opened:
         opened.seek(opened.seek(0, os.SEEK_END) // 2)
         return hashlib.sha256(opened.read(_SAMPLED_BYTES)).digest()
 
 
 def _digest(file: Path) -> bytes:
-    with file.open("rb") as opened:
+    with open_file(file) as opened:
         return hashlib.sha256(opened.read()).digest()

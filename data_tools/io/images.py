@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,16 +18,29 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from data_tools.errors import InputError
+from data_tools.io.progress import warn
+from data_tools.io.shards import file_size, files_in_shard, is_shard, open_file
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".avif"),
     *(".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
+    *(".jp2", ".j2k", ".jpf", ".jpx", ".mpo", ".apng", ".pbm", ".pnm", ".hif"),
 )
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_535
 
 # Pillow also knows formats that are no photographs, and hands EPS to another program.
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "PPM", "JPEG2000")
+# Cameras' raw files, and other pictures that Pillow doesn't decode to what a viewer shows.
+_OTHER_PICTURES = re.compile(
+    r"\.(dng|nef|nrw|cr[23w]|arw|sr[2fw]|raf|orf|rw[2l]|pef|x3f|3fr|iiq|[ekm]rf|mrw|[kd]dc|dcr|gpr"
+    r"|raw|jx[lr]|ps[db]|xcf|svgz?|eps|tga|pcx|ico|dds|exr|hdr|qoi|dcm|dicom|nii|fits?|svs|[ew]mf)"
+)
+# Besides those that start with a dot: thumbnails, snapshots and deleted files of a NAS or Windows.
+_HIDDEN_STARTS = (
+    *(".", "~$", "__macosx", "@eadir", "@__thumb", "@recycle", "@recently-snapshot"),
+    *("#recycle", "#snapshot", "$recycle.bin", "system volume information"),
+)
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _MAX_ASPECT = 20
@@ -80,7 +94,7 @@ def load_image(
         with _naming_damage("The image"):
             _check_size(image, "The image")
             return _square(image, size, framing, "The image")
-    with _naming_damage(str(source)), Path(source).open("rb") as file:
+    with _naming_damage(str(source)), open_file(Path(source)) as file:
         # A JPEG can be decoded at a half, a quarter or an eighth of its size. The margin keeps
         # the result close to that of a full decode, and equal to it for COCO and Flickr.
         return _square(_decode(file, 3 * size, str(source)), size, framing, str(source))
@@ -88,26 +102,18 @@ def load_image(
 
 def load_thumbnail(path: Path, size: int) -> Image.Image:
     """As `load_image`, but in the picture's own proportions, with `size` as its longer side."""
-    with _naming_damage(str(path)), path.open("rb") as file:
+    with _naming_damage(str(path)), open_file(path) as file:
         sides = _upright(_decode(file, size, str(path))).size
     width, height = (max(1, size * side // max(sides)) for side in sides)
     return Image.fromarray(load_image(path, size)).resize((width, height))
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
-    """The given files, and the images in and below the given folders in sorted order."""
+    """The given files, and the images in and below the given folders or shards in sorted order."""
     found: list[Path] = []
     for path in paths:
-        if path.is_dir():
-            inside = sorted(
-                folder / name
-                for folder, names in walk_visible(path)
-                for name in names
-                if name.lower().endswith(IMAGE_SUFFIXES)
-            )
-            if not inside:
-                raise InputError(f"{path} holds no images, such as .jpg or .png files.")
-            found += inside
+        if path.is_dir() or is_shard(path):
+            found += _images_in(path)
         elif path.exists():
             found.append(path)
         else:
@@ -115,8 +121,43 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def _images_in(root: Path) -> list[Path]:
+    images, others = [], Counter[str]()
+    for folder, names in walk_visible(root):
+        for name in names:
+            file = folder / name
+            if name.lower().endswith(IMAGE_SUFFIXES) or (not file.suffix and _is_picture(file)):
+                images.append(file)
+            elif _OTHER_PICTURES.fullmatch(file.suffix.lower()):
+                others[file.suffix] += 1
+    if others:
+        counts = ", ".join(f"{count:,} {suffix}" for suffix, count in sorted(others.items()))
+        warn(
+            f"{root}: {others.total():,} pictures are passed over, since SimNet doesn't read their "
+            f"format (export them as JPEG or PNG): {counts}"
+        )
+    if not images:
+        raise InputError(f"{root} holds no images, such as .jpg or .png files.")
+    return sorted(images)
+
+
+def _is_picture(path: Path) -> bool:
+    """Downloaded pictures often have no suffix."""
+    with suppress(InputError), _naming_damage(str(path)):
+        if file_size(path):  # opening a pipe would wait for good
+            with open_file(path) as file:
+                return bool(_open(file).format)
+    return False
+
+
 def walk_visible(root: Path, max_depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder under `root` with its files' names, less those that systems hide from people."""
+    """Each folder under `root` with its files' names, less those that systems hide from people.
+
+    `root` may be a tar shard.
+    """
+    if is_shard(root):
+        yield from _walk_shard(root)
+        return
     visited = set()
     # Links are followed, since large image folders are seldom copied into place.
     for name, subfolders, files in os.walk(root, followlinks=True):
@@ -130,8 +171,18 @@ def walk_visible(root: Path, max_depth: int | None = None) -> Iterator[tuple[Pat
         yield folder, _visible(files)
 
 
+def _walk_shard(shard: Path) -> Iterator[tuple[Path, list[str]]]:
+    folders: dict[str, list[str]] = {}
+    for member in files_in_shard(shard):
+        folder, _, name = member.rpartition("/")
+        folders.setdefault(folder, []).append(name)
+    for folder, names in sorted(folders.items()):
+        if len(_visible(parts := folder.split("/"))) == len(parts):
+            yield shard / folder, _visible(names)
+
+
 def _visible(names: list[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith((".", "__MACOSX", "~$")))
+    return sorted(name for name in names if not name.lower().startswith(_HIDDEN_STARTS))
 
 
 def _decode(file: BinaryIO, least_side: int, name: str) -> Image.Image:

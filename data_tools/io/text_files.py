@@ -1,15 +1,18 @@
 """Text, JSON and CSV files, with messages that name the file, the position and the remedy."""
 
+import codecs
 import csv
 import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from data_tools.errors import InputError
+from data_tools.io.shards import file_size, open_file
 from data_tools.io.storage import atomic_write
 
 MAX_FILE_BYTES = 2 * 1024**3
@@ -22,8 +25,20 @@ _SHORTEN = "Give a part of it."
 # Not strict: a tab or a line break typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
 _ENCODING_REMEDY = (
-    "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+    "Save it as UTF-8, or name its encoding if all of the data has it, as in --encoding cp1252 or "
+    "--encoding utf-16."
 )
+
+
+class EncodingError(InputError):
+    """A file is not in the encoding that was asked for."""
+
+    def __init__(self, place: str, fault: str, remedy: str) -> None:
+        super().__init__(place, fault, remedy)
+        self.fault, self.remedy = fault, remedy
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.fault}. {self.remedy}"
 
 
 def read_text(
@@ -35,8 +50,11 @@ def read_text(
     """
     try:
         _check_size(path, max_lines)
-        with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding) as file:
-            text = file.read()
+        with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as decoded:
+            text = decoded.read()
+            if not text.isascii() and not codecs.lookup(encoding).name.startswith("utf"):
+                file.seek(0)
+                _refuse_utf8(path, file.read(), text, encoding)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} can't be unpacked ({error}). Fetch it again or, if it is plain text, take "
@@ -50,9 +68,9 @@ def read_text(
         line = ""
         if isinstance(error, UnicodeDecodeError):
             line = ", line " + str(error.object.count(b"\n", 0, error.start) + 1)
-        raise InputError(f"{path}{line}: not {encoding} text. {remedy}") from error
+        raise EncodingError(f"{path}{line}", f"not {encoding} text", remedy) from error
     if "\0" in text:
-        raise InputError(f"{path}: not {encoding} text, as it has zero bytes. {remedy}")
+        raise EncodingError(str(path), f"not {encoding} text, as it has zero bytes", remedy)
     return text.removeprefix("\ufeff")
 
 
@@ -60,12 +78,31 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
+@contextmanager
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    with open_file(path) as file:
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzipped(path) else file
+
+
+def _refuse_utf8(path: Path, content: bytes, text: str, encoding: str) -> None:
+    """An encoding such as cp1252 takes any bytes, and would turn UTF-8's "é" into "Ã©"."""
+    # In an encoding with several bytes to a letter, a short line can be valid UTF-8 by chance.
+    parts = content.splitlines() if len(text) >= len(content) - content.count(b"\r") else [content]
+    for number, part in enumerate(parts, start=1):
+        if not part.isascii() and part.decode(errors="ignore").encode() == part:
+            raise EncodingError(
+                f"{path}, line {number}" if len(parts) > 1 else str(path),
+                f"UTF-8 text, which --encoding {encoding} would garble",
+                "Leave the flag out, and save any other text as UTF-8 too.",
+            )
+
+
 def _check_size(path: Path, max_lines: int) -> None:
     """Count without holding the text. Each line or value takes far more memory than its bytes."""
-    size = path.stat().st_size
+    size = file_size(path)
     if size <= MAX_FILE_BYTES and (is_gzipped(path) or size > max_lines):
         size = feeds = returns = values = 0
-        with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        with _unpacked(path) as file:
             while size <= MAX_FILE_BYTES and (chunk := file.read(2**20)):
                 size += len(chunk)
                 separators = chunk.translate(None, _NO_SEPARATORS)

@@ -1,7 +1,7 @@
+import shutil
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from data_tools.errors import InputError
 from data_tools.io.images import find_images, load_image
 
 PHOTOS = Path(__file__).parents[1] / "inputs/photos"
+DAMAGED = {"cut-in-half.jpg", "._upright.png"}
 ORIENTATION = 274
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 40, 3), dtype=np.uint8)
 
@@ -235,6 +236,41 @@ def test_any_damage_gives_a_picture_or_our_error(tmp_path_factory, sample, edits
         content[position : position + 1] = piece
     path = tmp_path_factory.getbasetemp() / "damaged-photograph"
     path.write_bytes(content)
-    with suppress(InputError):
+    try:
         picture = load_image(path, 8)
+    except InputError:
+        assert content != sample.read_bytes() or sample.name in DAMAGED
+    else:
         assert (picture.shape, picture.dtype) == ((8, 8, 3), np.uint8)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("name", sorted({path.name for path in PHOTOS.iterdir()} - DAMAGED))
+def test_every_whole_sample_is_read(name):
+    assert np.ptp(load_image(PHOTOS / name, 8)) > 0
+
+
+FOLDERS = Path(__file__).parents[1] / "inputs/folders"
+
+
+def test_pictures_that_are_passed_over_are_counted(capsys):
+    assert [path.name for path in find_images([FOLDERS / "other-picture-formats"])] == ["fox.jpg"]
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "2 pictures are passed over" in warning
+    assert warning.endswith("1 .DNG, 1 .NEF")
+
+
+@pytest.mark.parametrize("hidden", ["@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", ".@__thumb"])
+def test_thumbnails_and_deleted_files_of_a_nas_are_ignored(tmp_path, hidden):
+    folder = shutil.copytree(FOLDERS / "thumbnail-folders", tmp_path / "photos")
+    (folder / "@eaDir").rename(folder / hidden)
+    assert find_images([folder]) == [folder / "cafe.jpg", folder / "fox.jpg"]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.jp2", "JPEG2000"), ("download", "PNG")])
+def test_jpeg_2000_and_pictures_without_a_suffix_are_found_and_read(tmp_path, capsys, name, kind):
+    Image.new("RGB", (9, 9), (200, 10, 10)).save(tmp_path / name, kind)
+    (tmp_path / "README").write_text("Our photos")
+    [path] = find_images([tmp_path])
+    assert load_image(path, 2)[0, 0].tolist() == [200, 10, 10]
+    assert capsys.readouterr().err == ""

@@ -50,3 +50,32 @@ def test_the_size_limit_holds_for_the_unpacked_text(tmp_path, monkeypatch):
     (tmp_path / "file.gz").write_bytes(gzip.compress(b"a" * 1001))
     with pytest.raises(InputError, match="larger than the limit"):
         read_text(tmp_path / "file.gz")
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "place"),
+    [
+        ("café".encode(), "cp1252", "file"),
+        ("ok".encode("utf-8-sig"), "latin-1", "file"),
+        ("café\r\n".encode("cp1252") + "naïve".encode(), "cp1252", "file, line 2"),
+        ("你好".encode(), "gbk", "file"),
+    ],
+)
+def test_another_encoding_never_garbles_utf8(tmp_path, content, encoding, place):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=f"{place}: UTF-8 text, which --encoding {encoding} would"):
+        read_text(tmp_path / "file", encoding)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("café’s", "cp1252"),
+        ("Лиса спит", "cp1251"),
+        ("一只狐狸在睡觉\n一只", "gbk"),
+        ("狐", "utf-16"),
+    ],
+)
+def test_text_in_the_named_encoding_is_read(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file", encoding) == text
