@@ -1,8 +1,11 @@
-"""What each piece of tuned arithmetic buys: a step's gradient with its plain form in its place.
+"""The time of a step's gradient when a plain form replaces our tuned arithmetic.
+
+The two forms take turns. On a CPU their CPU times are compared, and otherwise their wall times.
 
 python -m benchmarks.kernels
 """
 
+import time
 from contextlib import nullcontext
 from functools import partial
 from unittest.mock import patch
@@ -13,7 +16,7 @@ import numpy as np
 import tyro
 from flax import nnx
 
-from benchmarks.measures import describe, machine, seconds
+from benchmarks.measures import describe, machine
 from data_tools.text.batching import capacity_of
 from data_tools.text.vocabulary import END, NO_WORD
 from simnet.config.model import DropoutConfig, ModelConfig
@@ -31,15 +34,19 @@ BATCH, FEATURES, WORDS, STEPS = 128, 2048, 2500, 17
 def scanned(cell, precision, kernel, projected, source, initial, packed):
     def step(state, inputs):
         gates = cell.combine(inputs, linear.matmul(state[0], kernel, precision))
-        return (state := cell.update(gates, state)), state[0]
+        state = cell.update(gates, state)
+        return state, state[0]
 
-    return jax.lax.scan(step, initial, packed.padded(projected[source]))[1][packed.step, packed.row]
+    _, outputs = jax.lax.scan(step, initial, packed.padded(projected[source]))
+    return outputs[packed.step, packed.row]
 
 
 def made_up_batch():
     random = np.random.default_rng(0)
-    lengths, place = (random.poisson(8, (BATCH, 1)) + 3).clip(max=STEPS - 1), np.arange(STEPS)
-    words = random.choice(WORDS - 3, (BATCH, STEPS), p=(z := 1 / np.arange(1, WORDS - 2)) / z.sum())
+    lengths = (random.poisson(8, (BATCH, 1)) + 3).clip(max=STEPS - 1)
+    zipf = 1 / np.arange(1, WORDS - 2)
+    words = random.choice(WORDS - 3, (BATCH, STEPS), p=zipf / zipf.sum())
+    place = np.arange(STEPS)
     targets = np.select([place < lengths, place == lengths], [words + 3, END], NO_WORD)
     images, seeds = random.random((BATCH, FEATURES), "f4"), np.arange(BATCH, dtype=np.uint32)
     return {"images": images, "targets": targets.astype(np.int32), "seeds": seeds}
@@ -52,7 +59,14 @@ def compiled(loss, weights, batch, replacing=nullcontext):
     return lambda: [jax.block_until_ready(step(weights, batch)) for _ in range(2)]
 
 
-def main(precision: Precision = "float32", turns: int = 9) -> None:
+def seconds(work) -> float:
+    clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
+    start = clock()
+    work()
+    return clock() - start
+
+
+def main(precision: Precision = "float32", turns: int = 25) -> None:
     print(f"{machine()}, {jax.devices()[0].device_kind}, {precision}, on a made-up batch.\n")
     print("| Without | Times as long (range) |\n|---|---|")
     config, batch = ModelConfig("ST", hidden_size=512), made_up_batch()

@@ -14,14 +14,9 @@ def main(arguments: Sequence[str]) -> None:
     if config.json:
         return print_json(result)
     held = "{out} holds {images:,} x {width:,} features of {encoder}".format(**result)
-    show(
-        held
-        + (
-            ", and {} x {:,} regions for each.".format(*shape)
-            if (shape := result["regions"])
-            else "."
-        )
-    )
+    if result["regions"]:
+        held += ", and {} x {:,} regions for each".format(*result["regions"])
+    show(f"{held}.")
 
 
 if __name__ == "__main__":

@@ -1,36 +1,22 @@
-"""A run in several processes: how they meet, divide work, and stop together.
-
-Outside of training steps they talk through the key-value store of JAX's coordinator. Unlike a
-collective, a wait there has no time limit, and a signal can end it.
-"""
+"""A run in several processes: its settings, joining it, and dividing work among them."""
 
 import io
-import ipaddress
-import json
 import os
 import re
-import socket
-import threading
-import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, wraps
-from itertools import count
-from typing import Any, Literal, NoReturn, TypeVar
+from functools import wraps
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from data_tools.errors import InputError, check_range
-from data_tools.io.progress import say
-from simnet.runtime import explain_failure
+from simnet.peers import Peers, admit_others, host_and_port, numeric, reach_first
 
 Run = TypeVar("Run", bound=Callable[..., Any])
 Item = TypeVar("Item")
 
 _INTERACTIVE_STEP = "4294967290"  # SLURM_INTERACTIVE_STEP, which is salloc's shell
-_POLL_SECONDS, _PARTING_SECONDS = 0.5, 10
 
 
 @dataclass(frozen=True)
@@ -51,114 +37,76 @@ class HostsConfig:
         check_range("--process-id", self.process_id, 0, self.processes - 1)
         if (self.processes > 1) != (self.coordinator is not None):
             raise InputError("--coordinator and --processes of 2 or more go together.")
-        if self.coordinator and not re.fullmatch(r".+:\d+", self.coordinator):
-            raise InputError("--coordinator must be HOST:PORT, as in node1:4242.")
+        if self.coordinator:
+            host_and_port(self.coordinator)
+            if self.join_tasks != "auto":
+                raise InputError("--join-tasks does nothing with --coordinator. Leave it out.")
 
 
-@cache
-def join_hosts(config: HostsConfig) -> None:
-    """Meet the run's other processes, if it has any. This comes before any other use of JAX."""
-    import jax
-
-    options: dict[str, Any] = {"cluster_detection_method": "slurm"}
-    if config.coordinator:
-        options = {"coordinator_address": config.coordinator, "process_id": config.process_id}
-        options["num_processes"] = config.processes
-        if config.process_id == 0:
-            options["coordinator_bind_address"] = bind_address(config.coordinator)
-    elif not joins_tasks(config, os.environ):
-        return
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
-    jax.distributed.initialize(local_device_ids=task_gpus(os.environ), **options)
-
-
-def joins_tasks(config: HostsConfig, slurm: Mapping[str, str]) -> bool:
-    if config.join_tasks == "off" or int(slurm.get("SLURM_STEP_NUM_TASKS", 1)) < 2:
-        return False
+def from_slurm(config: HostsConfig, slurm: Mapping[str, str]) -> HostsConfig:
+    """The settings for this task of an srun step, if the step's tasks are one run."""
+    if config.join_tasks == "on" and "SLURM_STEP_NUM_TASKS" not in slurm:
+        raise InputError("--join-tasks on does nothing outside of srun. Leave it out.")
+    tasks = int(slurm.get("SLURM_STEP_NUM_TASKS", 1))
     # A step that is started from such a shell inherits its variables, but is the task itself.
     in_shell = "SLURM_PTY_PORT" in slurm and slurm.get("SLURM_TASK_PID") != str(os.getpid())
     is_interactive = in_shell or slurm.get("SLURM_STEP_ID") == _INTERACTIVE_STEP
-    return config.join_tasks == "on" or not is_interactive
+    wanted = not is_interactive if config.join_tasks == "auto" else config.join_tasks == "on"
+    if config.coordinator or tasks < 2 or not wanted:
+        return config
+
+    # The first node of gpu[03-05,09],cpu1 is gpu03. The port is the one that JAX would choose.
+    node = re.sub(r"\[(\d+)[^\]]*\]", r"\1", slurm["SLURM_STEP_NODELIST"]).split(",")[0]
+    port = slurm.get("JAX_COORDINATOR_PORT") or 61440 + int(slurm["SLURM_JOB_ID"]) % 4096
+    address = slurm.get("JAX_COORDINATOR_ADDRESS") or f"{node}:{port}"
+    return HostsConfig(address, tasks, int(slurm["SLURM_PROCID"]))
 
 
 def task_gpus(slurm: Mapping[str, str]) -> list[int] | None:
-    """This task's share of the GPUs that it sees. JAX alone would take the one with its number."""
+    """This task's share of the GPUs that it sees. None is all of them."""
     listed = slurm.get("CUDA_VISIBLE_DEVICES", "")
     visible = len(listed.split(",")) if listed else int(slurm.get("SLURM_GPUS_ON_NODE", 0))
-    if "SLURM_STEP_TASKS_PER_NODE" not in slurm or "JAX_LOCAL_DEVICE_IDS" in slurm or not visible:
+    if "SLURM_STEP_TASKS_PER_NODE" not in slurm or "JAX_LOCAL_DEVICE_IDS" in slurm:
         return None
     counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", slurm["SLURM_STEP_TASKS_PER_NODE"])  # 2(x3),1
-    by_node = [int(tasks) for tasks, nodes in counts for _ in range(int(nodes or 1))]
-    share = visible // by_node[int(slurm.get("SLURM_NODEID", 0))]
-    if not share or "SLURM_GPUS_PER_TASK" in slurm or "gpu" in slurm.get("SLURM_TRES_PER_TASK", ""):
-        return list(range(visible))  # SLURM shows the task only its own
+    tasks_by_node = [int(tasks) for tasks, nodes in counts for _ in range(int(nodes or 1))]
+    share = visible // tasks_by_node[int(slurm.get("SLURM_NODEID", 0))]
+    asked = f"{slurm.get('SLURM_TRES_PER_TASK')},gpu:{slurm.get('SLURM_GPUS_PER_TASK')}"
+    per_task = re.search(r"gpu[^,]*[:=](\d+)(,|$)", asked)  # as in gres/gpu:a100=2
+    if not share or (per_task and int(per_task[1]) >= visible):
+        return None  # SLURM shows the task only its own
     first = share * int(slurm.get("SLURM_LOCALID", 0))
     return list(range(first, first + share))
 
 
-def bind_address(coordinator: str) -> str | None:
-    """None is every interface, for a host that knows its own name as 127.0.1.1, like Debian."""
-    host = coordinator.rpartition(":")[0].strip("[]")
-    try:
-        address = socket.getaddrinfo(host, None)[0][4][0]
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"The host of --coordinator {coordinator} is unknown.") from error
-    is_alias = host not in (address, "localhost") and ipaddress.ip_address(address).is_loopback
-    return None if is_alias else coordinator
+_peers: Peers | None = None
 
 
-class _Peers:
-    """The processes of a run that is under way."""
+def join_hosts(config: HostsConfig) -> None:
+    """Meet the run's other processes, if it has any. This comes before any other use of JAX."""
+    global _peers
+    import jax
 
-    def __init__(self, client: Any, number: int, total: int) -> None:
-        self._client, self.number, self.total = client, number, total
-        self._leaving, self.done = threading.Lock(), threading.Event()
-
-    def gather(self, content: bytes) -> list[bytes]:
-        turn = f"simnet/{next(_turns)}"
-        self._client.key_value_set_bytes(f"{turn}/{self.number}", b"." + content)
-        return [self._await(f"{turn}/{number}")[1:] for number in range(self.total)]
-
-    def watch(self) -> None:
-        """It runs in a thread, since the main one may be stuck in a step that awaits the others."""
-        while not self.done.wait(_POLL_SECONDS):
-            for _, failure in self._client.key_value_dir_get("simnet/failed")[:1]:
-                self._leave(*json.loads(failure))
-
-    def fail(self, error: BaseException) -> NoReturn:
-        if not (failure := explain_failure(error)):
-            traceback.print_exception(error)
-            failure = 1, f"error: process {self.number} failed with {error!r}"
-        self._client.key_value_set(f"simnet/failed/{self.number}", json.dumps(failure))
-        self._leave(*failure)
-
-    def _await(self, key: str) -> bytes:
-        while True:
-            try:
-                return self._client.blocking_key_value_get_bytes(key, int(1000 * _POLL_SECONDS))
-            except RuntimeError as error:
-                if "DEADLINE_EXCEEDED" not in str(error):
-                    raise
-
-    def _leave(self, status: int, message: str) -> NoReturn:
-        """Without JAX's own shutdown, which would wait five minutes for the others, and abort."""
-        self._leaving.acquire()
-        try:
-            with suppress(OSError):
-                say(message)
-            self._client.key_value_set(f"simnet/left/{self.number}", "yes")
-            deadline = time.monotonic() + _PARTING_SECONDS
-            while len(self._client.key_value_dir_get("simnet/left")) < self.total:
-                if time.monotonic() > deadline:
-                    break
-                time.sleep(_POLL_SECONDS / 10)
-            time.sleep(2 * _POLL_SECONDS * (self.number == 0))  # the others abort if it goes first
-        finally:
-            os._exit(status)
-
-
-_peers: _Peers | None = None
-_turns = count()
+    config = from_slurm(config, os.environ)
+    if _peers is None and jax.distributed.is_initialized():
+        raise InputError("Leave jax.distributed.initialize out, and give SimNet the coordinator.")
+    if _peers or not config.coordinator:
+        return
+    listens_at = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or config.coordinator
+    if config.process_id == 0:
+        links = admit_others(listens_at, config.processes)
+    else:
+        links = reach_first(config.coordinator, config.process_id, config.processes)
+    _peers = Peers(config.process_id, config.processes, links)
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    jax.distributed.initialize(
+        numeric(config.coordinator),
+        config.processes,
+        config.process_id,
+        local_device_ids=task_gpus(os.environ),
+        cluster_detection_method="deactivate",  # under SLURM or mpirun it would take only one GPU
+        coordinator_bind_address=numeric(listens_at),
+    )
 
 
 def on_all_hosts(run: Run) -> Run:
@@ -166,22 +114,14 @@ def on_all_hosts(run: Run) -> Run:
 
     @wraps(run)
     def together(config: Any, *arguments: Any, **options: Any) -> Any:
-        global _peers
-        from jax._src.distributed import global_state as state
-
-        join_hosts(config.hosts)
-        if state.client is None:
-            return run(config, *arguments, **options)
-        _peers = peers = _Peers(state.client, state.process_id, state.num_processes)
-        (watcher := threading.Thread(target=peers.watch, daemon=True)).start()
         try:
+            join_hosts(config.hosts)
             result = run(config, *arguments, **options)
             wait_for_all()
         except BaseException as error:
-            peers.fail(error)
-        peers.done.set()
-        watcher.join()
-        _peers = None
+            if _peers:
+                _peers.fail(error)
+            raise
         return result
 
     return together  # type: ignore[return-value]
@@ -211,7 +151,9 @@ def divided(rows: int, work: Callable[[slice], Sequence[Any]]) -> Sequence[Any]:
     """`work` makes arrays for a slice of the rows. Each process does one, and all get the whole."""
     if not _peers or rows < _peers.total:
         return work(slice(rows))
-    start, stop = ((_peers.number + side) * rows // _peers.total for side in (0, 1))
-    np.savez(content := io.BytesIO(), *work(slice(start, stop)))
+    start = _peers.number * rows // _peers.total
+    stop = (_peers.number + 1) * rows // _peers.total
+    content = io.BytesIO()
+    np.savez(content, *work(slice(start, stop)))
     shares = [np.load(io.BytesIO(each)).values() for each in _peers.gather(content.getvalue())]
     return [np.concatenate(parts) for parts in zip(*shares, strict=True)]

@@ -1,16 +1,14 @@
 """Devices and signals. JAX is imported on first use, so that `--help` stays quick."""
 
 import os
-import re
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from data_tools.errors import InputError
 from data_tools.io.progress import say
@@ -36,38 +34,21 @@ def start(config: RuntimeConfig) -> Precision:
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(folder := cache_dir() / "compiled"))
-        _drop_damaged_entries(folder)
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # JAX compiles anew what it can't read there, so such a fault costs only time.
+        warnings.filterwarnings("ignore", r"Error \w+ persistent compilation cache entry")
     # Or the first job on a card takes three quarters of its memory. It is read as a device opens.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if (precision := config.precision) == "auto":
+    if config.precision == "auto":
         device = jax.local_devices()[0]
         # NVIDIA's cards multiply in bfloat16 from Ampere (8.0) on.
         generation = getattr(device, "compute_capability", "").split(".")[0]
-        has_it = device.platform == "tpu" or generation in map(str, range(8, 99))
-        precision = "bfloat16" if has_it else "float32"
-    elif precision == "float32":  # by default it means TF32 on those cards, and bfloat16 on a TPU
+        has_bfloat16 = device.platform == "tpu" or (generation.isdigit() and int(generation) >= 8)
+        return "bfloat16" if has_bfloat16 else "float32"
+    if config.precision == "float32":  # or it means TF32 on those cards, and bfloat16 on a TPU
         jax.config.update("jax_default_matmul_precision", "highest")
-    return precision
-
-
-def _drop_damaged_entries(folder: Path) -> None:
-    """JAX warns of an entry that it can't read and compiles anew, but never replaces the entry."""
-    show = warnings.showwarning
-
-    def show_or_repair(message: Warning | str, *details: Any) -> None:
-        if not (
-            fault := re.match(
-                r"Error \w+ persistent compilation cache entry for '(\w+)'", str(message)
-            )
-        ):
-            return show(message, *details)
-        for entry in folder.glob(f"{fault[1]}-*"):
-            with suppress(OSError):
-                entry.unlink()
-
-    warnings.showwarning = show_or_repair  # type: ignore[assignment]
+    return config.precision
 
 
 @cache
@@ -76,7 +57,8 @@ def say_devices() -> None:
 
     devices, hosts = jax.devices(), jax.process_count()
     kind = "CPU" if devices[0].platform == "cpu" else devices[0].device_kind
-    say(f"Devices: {len(devices)} x {kind}" + f", in {hosts} processes" * (hosts > 1))
+    processes = f", in {hosts} processes" if hosts > 1 else ""
+    say(f"Devices: {len(devices)} x {kind}{processes}")
 
 
 def local_mesh() -> "Mesh":
@@ -134,11 +116,10 @@ def held_signals() -> Iterator[Callable[[], int]]:
     """Put off a stop, so that there is time to save. Yields a function: the signal so far, or 0."""
     received = [0]
     # Only the main thread may set handlers, and only it gets signals.
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM) * is_main
-    }
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier[number] = signal.signal(number, lambda got, _: received.append(got))
     try:
         yield lambda: received[-1]
     finally:

@@ -8,7 +8,7 @@ import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from data_tools.errors import InputError
 from data_tools.features.files import FeatureFile, Features, write_features
 from data_tools.features.regions import ImageFeatures
-from data_tools.io.progress import progress_bar, warn
+from data_tools.io.progress import progress_bar
 from data_tools.io.storage import fingerprint
 
 SAVE_SECONDS = 10.0
@@ -48,10 +48,7 @@ def cached_features(folder: Path, digests: Iterable[str]) -> Iterator[Features]:
             if not (names := [name for name in file.names if name in wanted]):
                 continue
             features = file.read(names, regions=True)
-        except InputError:
-            warn(f"{path} is damaged. Its images will be encoded again.")
-            with suppress(OSError):
-                path.unlink()
+        except InputError:  # its images are encoded again
             continue
         wanted.difference_update(names)
         yield features
@@ -65,9 +62,9 @@ def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, ImageF
 
     def save() -> None:
         names = tuple(unsaved)
-        vectors, regions = zip(*map(unsaved.pop, names), strict=True)
-        stacked = None if regions[0] is None else np.stack(regions)
-        features = Features(names, np.stack(vectors), regions=stacked)
+        rows = [unsaved.pop(name) for name in names]
+        regions = None if rows[0].regions is None else np.stack([row.regions for row in rows])
+        features = Features(names, np.stack([row.vectors for row in rows]), regions=regions)
         write_features(folder / f"{fingerprint(names)}.npz", features)
 
     def add(digest: str, row: ImageFeatures) -> None:

@@ -8,7 +8,6 @@ memory of the rows that are asked for.
 import json
 import math
 import shutil
-import struct
 import unicodedata
 import zipfile
 import zlib
@@ -17,11 +16,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from filelock import FileLock
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.lib import format as npy
 
 from data_tools.datasets.findings import enumerate_cases
@@ -38,7 +37,16 @@ MAX_WIDTH = 1_000_000
 _BLOCK_BYTES = 2**24
 _MAX_TEXT_BYTES = 2**31
 _IMAGES_AT_A_TIME = 64
-_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member; it ends in two lengths
+_OWN_MEMBERS = ["names.npy", "features.npy", "simnet.npy"]
+
+
+Rows = Int[np.ndarray, " images"]
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    by_columns: bool
+    dtype: np.dtype
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,9 @@ class FeatureFile:
             self.width, self.has_vectors = shape[-1], len(shape) == 1
             if self.has_vectors and "regions.npy" in archive.namelist():
                 shape = self._row_shape(archive, "regions")
+            members = [name for name in archive.namelist() if name != "regions.npy"]
+        self.is_simnets = members == _OWN_MEMBERS
+        """Whether it holds SimNet's record, and no array that someone added."""
         self.region_shape = shape if len(shape) == 2 else None
 
     def read(
@@ -120,14 +131,13 @@ class FeatureFile:
                 f"{enumerate_cases(list(self.names), most=2) or 'nothing'}. Extract features for "
                 "this data, or leave --features out."
             )
-        store = means = None
+        store, finite = None, np.ones(len(rows), bool)
         if self.region_shape and (regions or not self.has_vectors):
-            store, means = self._index_regions(rows, keep=regions)
-        read_rows = self._map_rows if mapped else self._read_rows
-        values = read_rows(rows) if means is None or self.has_vectors else means
-        # The extremes show NaN and infinity without a mask as large as the features.
-        parts = [values] if means is None else [values, means]
-        finite = np.isfinite([f(part, axis=1) for part in parts for f in (np.min, np.max)]).all(0)
+            store, values = self._index_regions(rows, keep=regions)
+            finite &= _is_finite(values)
+        if self.has_vectors:
+            values = self._map_vectors(rows) if mapped else self._read_vectors(rows)
+            finite &= _is_finite(values)
         if faulty := [names[row] for row in np.flatnonzero(~finite)]:
             raise InputError(
                 f"{self.path}: the features of {enumerate_cases(faulty, most=3)} hold NaN or "
@@ -136,8 +146,8 @@ class FeatureFile:
         return Features(names, values, self.encoder, self.weights, None, store, self.approximate)
 
     def _row_shape(self, archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
-        with self._member(archive, key) as member:
-            shape, by_columns, dtype = self._read_header(member, key)
+        with self._array(archive, key) as (_, header):
+            shape, by_columns, dtype = header
         row = shape[1:2] if key == "features" and set(shape[2:]) <= {1} else shape[1:]
         if dtype.kind not in "fiu" or len(row) not in ((1, 2) if key == "features" else (2,)):
             raise InputError(
@@ -160,45 +170,32 @@ class FeatureFile:
             )
         return row
 
-    def _index_regions(
-        self, rows: Int[np.ndarray, " images"], keep: bool
-    ) -> tuple[RegionStore | None, Float[np.ndarray, "images width"]]:
-        """One pass finds each image's mean and, to `keep` its regions, their place on disk."""
-        key, shape = "regions" if self.has_vectors else "features", self.region_shape or (0, 0)
-        means, checksums = np.empty((len(rows), shape[1]), np.float32), np.empty(len(rows), int)
-        with self._open() as archive, self._member(archive, key) as member:
-            dtype, size = self._read_header(member, key)[2], math.prod(shape)
-            first = member.tell()
-            for start, block in _blocks(member, len(self.names), size, dtype):
-                inside = (rows >= start) & (rows < start + len(block))
-                taken = block[rows[inside] - start]
-                checksums[inside] = [zlib.crc32(row) for row in taken]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    means[inside] = taken.reshape(-1, *shape).astype(np.float32).mean(axis=1)
-            if member.read(1):
+    def _blocks(self, key: str, rows: Rows) -> Iterator[tuple[Rows, Float[np.ndarray, "n size"]]]:
+        """Pass through a whole array. Yield places in `rows`, and the flat rows that go there."""
+        with self._open() as archive, self._array(archive, key) as (member, header):
+            count, size = len(self.names), math.prod(header.shape[1:])
+            row_bytes = size * header.dtype.itemsize
+            # In Fortran order, no row is whole before the end.
+            step = 1 + (count if header.by_columns else _BLOCK_BYTES // row_bytes)
+            for start in range(0, count, step):
+                length = min(step, count - start)
+                block = np.frombuffer(member.read(length * row_bytes), header.dtype)
+                block = block.reshape(length, size, order="F" if header.by_columns else "C")
+                places = np.flatnonzero((rows >= start) & (rows < start + length))
+                yield places, block[rows[places] - start]
+            if member.read(1):  # at its end, zipfile checks the checksum
                 raise ValueError(f"`{key}` is longer than its shape")
-            if not keep:
-                return None, means
-            path, offset = self._uncompressed(archive, key)
-        offsets = (offset + first + rows * size * dtype.itemsize).tolist()
-        stored = [StoredRow(path, *each) for each in zip(offsets, checksums.tolist(), strict=True)]
-        return RegionStore(stored, shape, dtype), means
 
-    def _uncompressed(self, archive: zipfile.ZipFile, key: str) -> tuple[Path, int]:
-        """Where a member's bytes begin. A compressed one is unpacked into the cache once."""
-        info = archive.getinfo(f"{key}.npy")
-        if info.compress_type == zipfile.ZIP_STORED:
-            with self.path.open("rb") as file:
-                file.seek(info.header_offset)
-                lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-                return self.path.absolute(), file.tell() + sum(lengths)
-        copy = cache_dir() / "unpacked" / f"{fingerprint(self.names, info.CRC, info.file_size)}.npy"
-        if not copy.exists():
-            with archive.open(info) as member, atomic_write(copy) as file:
-                shutil.copyfileobj(member, file)
-        return copy, 0
+    def _read_vectors(self, rows: Rows) -> Float[np.ndarray, "images width"]:
+        with self._open() as archive, self._array(archive, "features") as (_, header):
+            is_half = header.dtype.str.endswith("f2")
+            values = np.empty((len(rows), self.width), np.float16 if is_half else np.float32)
+        for places, block in self._blocks("features", rows):
+            with np.errstate(over="ignore", invalid="ignore"):
+                values[places] = block
+        return values
 
-    def _map_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
+    def _map_vectors(self, rows: Rows) -> Float[np.ndarray, "images width"]:
         with self._open() as archive:
             info = archive.getinfo("features.npy")
         name = fingerprint(self.names, info.CRC, info.file_size, rows)
@@ -207,25 +204,40 @@ class FeatureFile:
             with suppress(OSError, ValueError, EOFError):  # it is missing, or cut short
                 return np.asarray(np.load(copy, mmap_mode="r"))
             with atomic_write(copy) as file:
-                npy.write_array(file, self._read_rows(rows))
+                npy.write_array(file, self._read_vectors(rows))
         return np.asarray(np.load(copy, mmap_mode="r"))
 
-    def _read_rows(self, rows: Int[np.ndarray, " images"]) -> Float[np.ndarray, "images width"]:
-        with self._open() as archive, self._member(archive, "features") as member:
-            _, by_columns, dtype = self._read_header(member, "features")
-            half = dtype.kind == "f" and dtype.itemsize == 2
-            values = np.empty((len(rows), self.width), np.float16 if half else np.float32)
+    def _index_regions(
+        self, rows: Rows, keep: bool
+    ) -> tuple[RegionStore | None, Float[np.ndarray, "images width"]]:
+        """Each image's mean region and, to `keep` its regions, their place on disk."""
+        assert self.region_shape
+        key, shape = "regions" if self.has_vectors else "features", self.region_shape
+        means, checksums = np.empty((len(rows), shape[1]), np.float32), np.empty(len(rows), int)
+        for places, block in self._blocks(key, rows):
+            checksums[places] = [zlib.crc32(row) for row in block]
             with np.errstate(over="ignore", invalid="ignore"):
-                if by_columns:
-                    for start, block in _blocks(member, self.width, len(self.names), dtype):
-                        values[:, start : start + len(block)] = block[:, rows].T
-                else:
-                    for start, block in _blocks(member, len(self.names), self.width, dtype):
-                        inside = (rows >= start) & (rows < start + len(block))
-                        values[inside] = block[rows[inside] - start]
-            if member.read(1):  # at its end, zipfile checks the checksum
-                raise ValueError("`features` is longer than its shape")
-        return values
+                means[places] = block.reshape(-1, *shape).astype(np.float32).mean(axis=1)
+        if not keep:
+            return None, means
+        with self._open() as archive, self._array(archive, key) as (member, header):
+            path, start = self._uncompressed(archive.getinfo(f"{key}.npy"))
+            offsets = start + member.tell() + rows * math.prod(shape) * header.dtype.itemsize
+        places_on_disk = zip(offsets.tolist(), checksums.tolist(), strict=True)
+        stored = [StoredRow(path, offset, checksum) for offset, checksum in places_on_disk]
+        return RegionStore(stored, shape, header.dtype), means
+
+    def _uncompressed(self, info: zipfile.ZipInfo) -> tuple[Path, int]:
+        """Where a member's bytes begin. A compressed one is unpacked into the cache once."""
+        with self.path.open("rb") as file, zipfile.ZipFile(file).open(info) as member:
+            if info.compress_type == zipfile.ZIP_STORED:
+                return self.path.absolute(), file.tell()  # opening it has moved there
+            name = fingerprint(self.names, info.CRC, info.file_size)
+            copy = cache_dir() / "unpacked" / f"{name}.npy"
+            if not copy.exists() or copy.stat().st_size != info.file_size:
+                with atomic_write(copy) as unpacked:
+                    shutil.copyfileobj(member, unpacked)
+        return copy, 0
 
     def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None, bool]:
         if "simnet.npy" not in archive.namelist():
@@ -246,24 +258,15 @@ class FeatureFile:
         return names
 
     def _read_texts(self, archive: zipfile.ZipFile, key: str) -> tuple[str, ...]:
-        with self._member(archive, key) as member:
-            _, _, dtype = self._read_header(member, key)
-            if dtype.kind not in "US":
-                raise InputError(f"{self.path}: `{key}` holds {dtype} values. Save text in it.")
-            texts = np.frombuffer(member.read(_MAX_TEXT_BYTES), dtype).tolist()
+        with self._array(archive, key) as (member, header):
+            if header.dtype.kind not in "US":
+                raise InputError(f"{self.path}: `{key}` holds {header.dtype}. Save text in it.")
+            texts = np.frombuffer(member.read(_MAX_TEXT_BYTES), header.dtype).tolist()
         return tuple(text if isinstance(text, str) else text.decode() for text in texts)
 
-    def _read_header(self, member: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-        short = npy.read_magic(member) == (1, 0)
-        header = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(member)
-        if header[2].hasobject:
-            raise InputError(
-                f"{self.path}: `{key}` holds pickled objects, which can run code when they are "
-                "read. Save `names` with dtype=str and `features` with dtype=np.float32."
-            )
-        return header
-
-    def _member(self, archive: zipfile.ZipFile, key: str) -> IO[bytes]:
+    @contextmanager
+    def _array(self, archive: zipfile.ZipFile, key: str) -> Iterator[tuple[IO[bytes], _Header]]:
+        """An array's member, open at its first value. `numpy.load` would read all of it."""
         if f"{key}.npy" not in archive.namelist():
             if conversion := how_to_convert(self.path):
                 raise InputError(f"{self.path} {conversion}")
@@ -272,7 +275,16 @@ class FeatureFile:
                 f"{self.path} has no array `{key}`, but {enumerate_cases(held, most=3) or 'none'}. "
                 "Save it with np.savez(path, names=..., features=...)."
             )
-        return archive.open(f"{key}.npy")
+        with archive.open(f"{key}.npy") as member:
+            is_short = npy.read_magic(member) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+            header = _Header(*read_header(member))
+            if header.dtype.hasobject:
+                raise InputError(
+                    f"{self.path}: `{key}` holds pickled objects, which can run code when they are "
+                    "read. Save `names` with dtype=str and `features` with dtype=np.float32."
+                )
+            yield member, header
 
     @contextmanager
     def _open(self) -> Iterator[zipfile.ZipFile]:
@@ -291,14 +303,9 @@ class FeatureFile:
             raise InputError(f"{self.path} {message}") from error
 
 
-def _blocks(
-    member: IO[bytes], lines: int, length: int, dtype: np.dtype
-) -> Iterator[tuple[int, Float[np.ndarray, "lines length"]]]:
-    line_bytes = length * dtype.itemsize
-    step = _BLOCK_BYTES // (line_bytes + 1) + 1
-    for start in range(0, lines, step):
-        count = min(step, lines - start)
-        yield start, np.frombuffer(member.read(count * line_bytes), dtype).reshape(count, length)
+def _is_finite(values: Float[np.ndarray, "images width"]) -> Bool[np.ndarray, " images"]:
+    """The extremes show NaN and infinity without a mask as large as the features."""
+    return np.isfinite(values.min(axis=1)) & np.isfinite(values.max(axis=1))
 
 
 def match_names(wanted: Sequence[str], stored: Sequence[str]) -> Int[np.ndarray, " wanted"]:

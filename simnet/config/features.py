@@ -17,7 +17,7 @@ class FeatureConfig:
 
     encoder: str | None = None
     """vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin registers, or the hub id
-    or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
+    (OWNER/NAME[@REVISION]) or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     features: Path | None = None
@@ -42,12 +42,12 @@ class ExtractConfig(CommandConfig):
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     regions: bool = False
     """Write each image's regions too, for AT and TF layers."""
-    grid: int = 7
-    """The regions on a side. This flag implies --regions."""
+    grid: int | None = None
+    """The regions on a side. This flag implies --regions. None: 7 with --regions."""
     fast: bool = False
     """Encode about twice as fast, and only approximately. The file records that."""
     out: Path = Path("features.npz")
-    """The file to write. One that is there is replaced."""
+    """The file to write. Only a feature file that SimNet wrote is replaced."""
     skip_damaged: bool = False
     """Leave out images that can't be read. Val and test images are never left out."""
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
@@ -55,4 +55,5 @@ class ExtractConfig(CommandConfig):
     """Print one JSON document."""
 
     def __post_init__(self) -> None:
-        check_range("--grid", self.grid, 0, MAX_GRID)
+        if self.grid is not None:
+            check_range("--grid", self.grid, 1, MAX_GRID)

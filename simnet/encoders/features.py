@@ -56,39 +56,42 @@ def load_features(
         return _supplied(Path(config.features).expanduser(), examples, config, bool(grid))
 
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
-    spec, folder = checkpoint.spec, _cache_folder("features", checkpoint, precision, fast)
-    check_grid(spec, grid := grid if spec.region_grid else 0)
+    spec = checkpoint.spec
+    grid = grid if spec.region_grid else 0
+    check_grid(spec, grid)
     digests = digest_files([_image_path(example) for example in examples])
-    places = defaultdict(list)
+    waiting = defaultdict(list)  # the places of each image that has no vector yet
     for place, digest in enumerate(digests):
-        places[digest].append(place)
-    copies = {digest: [examples[place] for place in each] for digest, each in places.items()}
-    encode = partial(_encode, checkpoint, precision, copies, config.skip_damaged, fast=fast)
+        waiting[digest].append(place)
+    copies = {digest: [examples[place] for place in each] for digest, each in waiting.items()}
+    encode = partial(
+        _encode, checkpoint, precision, copies, config.skip_damaged, grid=grid, fast=fast
+    )
 
-    stored: dict[str, _Stored] = {}
+    folder = _cache_folder("features", checkpoint, precision, fast)
     region_folder = _cache_folder(f"grid-{grid}", checkpoint, precision, fast)
-    _encode_own_share(region_folder if grid else folder, digests, partial(encode, grid=grid))
-    if grid:
-        stored = _stored_regions(region_folder, digests, partial(encode, grid=grid))
+    _encode_own_share(region_folder if grid else folder, digests, encode)
+    stored = _stored_regions(region_folder, digests, encode) if grid else {}
     values = np.empty((len(examples), spec.feature_width), np.float32)
     for found in cached_features(folder, stored if grid else digests):
         for digest, row in zip(found.names, found.values, strict=True):
-            values[places.pop(digest)] = row
+            values[waiting.pop(digest)] = row
     if grid:  # the vectors came with the regions, and decoders without attention can now use them
         with saving_rows(folder, len(digests)) as save:
-            for digest in [digest for digest in places if digest in stored]:
+            for digest in [digest for digest in waiting if digest in stored]:
                 save(digest, ImageFeatures(stored[digest].vector))
-                values[places.pop(digest)] = stored[digest].vector
-    elif places:
-        with closing(encode(list(places), folder)) as rows:
+                values[waiting.pop(digest)] = stored[digest].vector
+    elif waiting:
+        with closing(encode(list(waiting), folder)) as rows:
             for digest, encoded in rows:
-                values[places.pop(digest)] = encoded.vectors
+                values[waiting.pop(digest)] = encoded.vectors
 
-    kept = [place for place, digest in enumerate(digests) if digest not in places]
-    if places:
+    kept = [place for place, digest in enumerate(digests) if digest not in waiting]
+    if waiting:  # these were skipped as damaged
         for new_place, place in enumerate(kept):  # in place, since a copy could be gigabytes
             values[new_place] = values[place]
-    names, digests = tuple(examples[place].name for place in kept), [digests[n] for n in kept]
+    names = tuple(examples[place].name for place in kept)
+    digests = [digests[place] for place in kept]
     regions = _store(stored, digests, (grid**2, spec.region_width)) if grid else None
     origin = spec.name, checkpoint.fingerprint, digests
     return Features(names, values[: len(kept)], *origin, regions, approximate=fast)
@@ -101,13 +104,14 @@ def load_regions(
     default_encoder: str,
     precision: Precision = "float32",
 ) -> Features:
-    """For questions: each image's regions as fine as they come, and their mean. None is skipped."""
+    """For questions: each image's finest regions, and their mean. A damaged image is an error."""
     if config.features:
         raise InputError(
             f"Models of questions encode their own images. Leave --features {config.features} out."
         )
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
-    if not (spec := checkpoint.spec).region_grid:
+    spec = checkpoint.spec
+    if not spec.region_grid:
         raise InputError(f"{spec.name} gives no regions. Choose a built-in --encoder, or a ViT.")
     digests = digest_files(image_paths)
     copies = {
@@ -115,7 +119,8 @@ def load_regions(
         for digest, path in zip(digests, image_paths, strict=True)
     }
     encode = partial(_encode, checkpoint, precision, copies, None, regions=True)
-    _encode_own_share(folder := _cache_folder("regions", checkpoint, precision), digests, encode)
+    folder = _cache_folder("regions", checkpoint, precision)
+    _encode_own_share(folder, digests, encode)
     stored = _stored_regions(folder, digests, encode)
     means = np.stack([stored[digest].vector for digest in digests])
     regions = _store(stored, digests, spec.shape_for(regions=True))
@@ -148,7 +153,7 @@ class _Stored(NamedTuple):
 def _encode_own_share(
     folder: Path, digests: Sequence[str], encode: Callable[[list[str], Path], Iterator[object]]
 ) -> None:
-    """Hosts that share the cache then find each other's images in it."""
+    """Each process encodes its share into the cache, and waits for the others."""
     if has_peers():
         own = own_share(list(dict.fromkeys(digests)))
         known = {digest for found in cached_features(folder, own) for digest in found.names}
@@ -271,8 +276,10 @@ def _encode(
     """
     from simnet.encoders.streaming import encode_each
 
-    encoder, paths = checkpoint.load(precision, fast), [_image_path(copies[d][0]) for d in digests]
-    say(f"Encoding {len(paths):,} image{'s' * (len(paths) > 1)} with {encoder.spec.name}")
+    encoder = checkpoint.load(precision, fast)
+    paths = [_image_path(copies[digest][0]) for digest in digests]
+    noun = "image" if len(paths) == 1 else "images"
+    say(f"Encoding {len(paths):,} {noun} with {encoder.spec.name}")
     # Always in full batches, so that an image's bytes don't depend on how many others were cached.
     outcomes = encode_each(
         encoder, paths, regions=regions, grid=grid, batch_size=encoder.batch_size

@@ -92,24 +92,29 @@ def find_encoder(name: str, weights: Path | None = None) -> EncoderSpec:
             f"{', '.join(ENCODERS)}. You can also give a ViT's hub id or folder. If a plug-in "
             "registers it, name that file with --plugin."
         )
+    name, folder = locate_vit(name, weights)
     source = name.removesuffix(FIRST_FRAMING)
-    suffix = name.removeprefix(source)
     repo, revision = split_name(source) if is_hub_name(source) else ("", "")
+    return replace(_read_folder(name, folder), repo=repo, revision=revision)
+
+
+def locate_vit(name: str, weights: Path | None) -> tuple[str, Path]:
+    """Its full name, and the folder with its settings."""
+    source = name.removesuffix(FIRST_FRAMING)
     copies = [weights.expanduser(), weights.expanduser().parent] if weights else []
-    if not repo:
+    if not is_hub_name(source):
         copies.append(Path(source))
-    folder = next((copy for copy in copies if (copy / CONFIG_FILE).is_file()), None)
-    if not folder and repo:
-        remedy = "A copy of the model's folder can be given as --encoder-weights."
-        folder = snapshot(source, [CONFIG_FILE], remedy, one_of=PROCESSOR_FILES)
-        revision = folder.name
-        name = f"{repo}@{revision}{suffix}"
-    if not folder:
+    for folder in copies:
+        if (folder / CONFIG_FILE).is_file():
+            return name, folder
+    if not is_hub_name(source):
         raise InputError(
             f"The encoder {source} is no folder with a {CONFIG_FILE}. Check the path. If a model's "
             "encoder has moved, name its new folder with --encoder-weights."
         )
-    return replace(_read_folder(name, folder), repo=repo, revision=revision)
+    remedy = "A copy of the model's folder can be given as --encoder-weights."
+    folder = snapshot(source, [CONFIG_FILE], remedy, one_of=PROCESSOR_FILES)
+    return f"{split_name(source)[0]}@{folder.name}{name.removeprefix(source)}", folder
 
 
 def text_sizes(config: Path) -> ViTConfig | None:

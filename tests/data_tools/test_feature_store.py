@@ -1,6 +1,6 @@
 import io
 import json
-from contextlib import suppress
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
-from data_tools.features import files as feature_store
 from data_tools.features.files import FeatureFile, Features, match_names, write_features
 
 SAMPLE = Path(__file__).parents[1] / "formats" / "features-1.npz"
@@ -40,11 +39,23 @@ def test_version_1_is_still_read_and_written(path):
         VALUES[:, :, None, None],
     ],
 )
-def test_other_programs_files_give_the_asked_rows(path, save, values, monkeypatch):
-    monkeypatch.setattr(feature_store, "_BLOCK_BYTES", 20)
+def test_other_programs_files_give_the_asked_rows(path, save, values):
     save(path, names=[name.encode() for name in NAMES], features=values, labels=[1, 2, 3])
     found = FeatureFile(path).read(["fox.jpg", "007.jpg"])
     np.testing.assert_array_equal(found.values, VALUES[[2, 0]])
+
+
+@pytest.mark.parametrize("shape", [(100_000,), (100, 1000)])
+def test_a_few_rows_of_a_large_file_take_little_memory(path, shape):
+    values = np.arange(200, dtype=np.float32).repeat(100_000).reshape(200, *shape)
+    np.savez(path, names=[f"{n}.jpg" for n in range(200)], features=values)
+    tracemalloc.start()
+    found = FeatureFile(path).read(["199.jpg", "3.jpg", "42.jpg"], regions=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6 * values.nbytes
+    rows = found.values if found.regions is None else found.regions[np.arange(3)]
+    np.testing.assert_array_equal(rows, values[[199, 3, 42]])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +107,10 @@ def test_damage_never_changes_a_number_unnoticed(path, whole, piece, data):
     start = data.draw(st.integers(0, len(whole)))
     rest = data.draw(st.sampled_from([start + len(piece), start, len(whole)]))
     path.write_bytes(whole[:start] + piece + whole[rest:])
-    with suppress(InputError):
+    try:
         features = FeatureFile(path).read()
+    except InputError:
+        assert path.read_bytes() != whole
+    else:
         assert features.names == NAMES
         np.testing.assert_array_equal(features.values, VALUES)

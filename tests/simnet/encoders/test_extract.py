@@ -62,6 +62,23 @@ def test_a_finished_command_does_nothing(extract, photos, out, encoded):
     assert (out.stat().st_ino, out.stat().st_mtime_ns) == (written.st_ino, written.st_mtime_ns)
 
 
+def test_a_users_own_file_is_refused_before_any_work(extract, photos, out, encoded):
+    extract("--data", photos)
+    with np.load(out) as file:
+        ours = dict(file)
+    encoded()
+    for save in (
+        lambda: np.savez(out, **ours, labels=np.arange(18)),
+        lambda: np.savez(out, names=ours["names"], features=ours["features"]),
+        lambda: out.write_text("My notes"),
+    ):
+        save()
+        before = out.read_bytes()
+        status, _, messages = extract("--data", photos, "--fast")
+        assert (status, "Choose another name" in messages, encoded()) == (2, True, 0)
+        assert out.read_bytes() == before
+
+
 def test_a_data_set_gives_its_captioned_images(extract, photos, out):
     (photos / "captions.csv").write_text("image,caption\n03.png,A fox\n01.png,A dog\n")
     for data in (photos, photos / "captions.csv"):
@@ -95,6 +112,7 @@ def test_mistakes_leave_an_earlier_file_whole(extract, photos, out, tmp_path):
         (["--data", tmp_path / "broken"], "a.jpg is damaged"),
         (["--data", tmp_path / "broken", "--skip-damaged"], "No image could be read"),
         (["--data", tmp_path / "ghost"], "gone.png"),
+        (["--data", photos, "--regions", "--grid", 0], "--grid"),
         (["--data", photos, "--out", photos / "00.png"], "ends in .npz"),
         (["--data", photos, "--out", out / "inside.npz"], "can't be written"),
     ]:

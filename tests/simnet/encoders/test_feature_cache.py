@@ -118,14 +118,26 @@ def test_a_grid_skips_damaged_images_and_is_no_finer_than_the_encoders(load, exa
         load(examples, grid=8)
 
 
-def test_damaged_caches_are_made_again(load, regions, examples, tmp_path, capsys):
+def test_damaged_caches_are_made_again(load, regions, examples, tmp_path, encoded):
     paths = [example.path for example in examples]
     features, maps = load(examples).values, np.array(regions(paths))
     for path in (tmp_path / "cache").rglob("*.np[yz]"):
         path.write_bytes(path.read_bytes()[:-100] + bytes(100))
     np.testing.assert_array_equal(load(examples).values, features)
     np.testing.assert_array_equal(regions(paths), maps)
-    assert capsys.readouterr().err.count("is damaged") >= 2
+    assert encoded() == 4 * 18
+    load(examples)
+    assert encoded() == 0
+
+
+def test_a_users_files_in_the_cache_stay(load, examples, tmp_path):
+    load(examples[:4])
+    (folder,) = (tmp_path / "cache/features").iterdir()
+    mine = [place / "mine.npz" for place in (folder, folder.parent, folder.parents[1])]
+    for path in mine:
+        path.write_bytes(b"my own")
+    load(examples)
+    assert [path.read_bytes() for path in mine] == [b"my own"] * 3
 
 
 def test_a_damaged_image_stops_the_work_and_loses_none(load, regions, examples, encoded):

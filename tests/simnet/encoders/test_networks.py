@@ -132,21 +132,19 @@ def test_other_pixels_are_refused(tiny_weights, pixels):
 
 ON_FOUR_DEVICES = """
 import json, sys
-import numpy as np
-from simnet.encoders import loading
+import jax, numpy as np
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.streaming import encode_each
-from tests.simnet.encoders.tiny_encoder import tiny_spec
+from simnet.encoders.weights import load_encoder
+from tests.simnet.encoders.tiny_encoder import Tiny, tiny_spec
 
-def recording(*key, compiled=loading._compiled):
-    def forward(state, batch):
-        features = compiled(*key)(state, batch)
-        shares.append({str(s.device): len(s.data) for s in features.vectors.addressable_shards})
-        return features
-    return forward
+def recording(self, images, trunk=Tiny.trunk):
+    jax.debug.callback(lambda held: shares.append(len(held)), images)
+    return trunk(self, images)
 
-shares, loading._compiled, ENCODERS["resnet50"] = [], recording, tiny_spec()
-rows = encode_each(loading.load_encoder("resnet50", sys.argv[1]), sys.argv[2:])
+shares, Tiny.trunk, ENCODERS["resnet50"] = [], recording, tiny_spec()
+rows = list(encode_each(load_encoder("resnet50", sys.argv[1]), sys.argv[2:]))
+jax.effects_barrier()
 print(json.dumps([np.stack([row.vectors for row in rows]).tolist(), shares]))
 """
 
@@ -160,8 +158,6 @@ def test_four_devices_share_batches_and_agree_with_one(tiny_weights, photos):
         cwd=ROOT,
     )
     rows, shares = json.loads(output)
-    assert [list(share.values()) for share in shares] == [
-        [4, 4, 4, 4]
-    ] * 2  # 16, then 2 and padding
+    assert shares == [4] * 8  # 16 images on four devices, and then 2 and padding
     expected = [row.vectors for row in encode_each(load_encoder("resnet50", tiny_weights), paths)]
     np.testing.assert_allclose(rows, expected, atol=1e-6)

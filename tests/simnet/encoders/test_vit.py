@@ -17,10 +17,11 @@ from data_tools.io.images import Framing, load_image
 from simnet.config.features import FeatureConfig
 from simnet.config.files import BUILT_IN_ENCODERS, read_config
 from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.copying import copy_encoder
 from simnet.encoders.features import load_features
 from simnet.encoders.streaming import encode_each
 from simnet.encoders.text import TextEncoder
-from simnet.encoders.vit_configs import find_encoder, plain_name
+from simnet.encoders.vit_configs import FIRST_FRAMING, find_encoder, plain_name
 from simnet.encoders.weights import load_encoder, read_checkpoint
 from simnet.stages.extract import uncaptioned
 from tests.simnet.encoders.tiny_encoder import save_tiny_vit
@@ -94,6 +95,9 @@ def test_random_weights_give_the_same_features(
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
     assert_same_features(tmp_path, model, processor, sorted(tmp_path.glob("*.png")))
+    copy_encoder(str(tmp_path), None, tmp_path / "copy")
+    original, copy = (read_checkpoint(str(each)) for each in (tmp_path, tmp_path / "copy"))
+    assert copy.fingerprint == original.fingerprint
 
 
 @pytest.mark.slow
@@ -235,6 +239,18 @@ def test_siglip_as_transformers_saves_it_has_the_same_pictures_and_tokens(tmp_pa
     expected = processor.tokenizer(texts, padding="max_length", truncation=True)["input_ids"]
     for name in (str(tmp_path), "siglip"):
         np.testing.assert_array_equal(TextEncoder(name, None, "float32").tokenize(texts), expected)
+
+
+@pytest.mark.parametrize("suffix", ["", FIRST_FRAMING])
+@pytest.mark.parametrize("pictures", [{"rescale_factor": 0.003}, {"size": 20, **CROP}])
+def test_a_copy_to_share_has_the_same_fingerprint_and_no_path(suffix, pictures, tmp_path):
+    folder = save_tiny_vit(tmp_path / "private")
+    edit(folder / "config.json", _name_or_path=str(folder))
+    edit(folder / "preprocessor_config.json", origin=str(folder), **pictures)
+    copy_encoder(f"{folder}{suffix}", None, tmp_path / "copy")
+    copy = read_checkpoint(str(tmp_path / "copy"))
+    assert copy.fingerprint == read_checkpoint(f"{folder}{suffix}").fingerprint
+    assert not any(b"private" in path.read_bytes() for path in copy.path.parent.iterdir())
 
 
 def edit(path, **changes):

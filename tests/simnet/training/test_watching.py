@@ -1,6 +1,7 @@
 """Curves, early stopping, a subset of the data, and more epochs."""
 
 import json
+import resource
 import shlex
 import shutil
 import sys
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
+from data_tools.errors import InputError
 from simnet import api
 from simnet.saved.models import read_model
 from simnet.saved.runs import read_steps
 from simnet.training import loop
+from simnet.training.curves import EventFile
 from tests.toy import TINY
 
 
@@ -60,6 +63,31 @@ def test_a_resumed_run_has_each_point_of_its_curves_once(finetune, simnet, tmp_p
         epochs[-1]["samples"][0]["caption"] in curves["val/captions/text_summary"][-1][1].decode()
     )
     assert 0.02 > epochs[0]["learning_rate"] > epochs[1]["learning_rate"]
+
+
+def test_only_simnets_own_event_files_are_replaced(tmp_path):
+    EventFile(tmp_path).close()
+    (earlier,) = tmp_path.iterdir()
+    earlier.rename(tmp_path / "events.out.tfevents.1.node.simnet")
+    (mine := tmp_path / "events.out.tfevents.1.node").write_bytes(b"my own")
+    EventFile(tmp_path).close()
+    assert (len(list(tmp_path.iterdir())), mine.read_bytes()) == (2, b"my own")
+
+
+def test_a_failed_write_of_events_is_an_error_and_no_hang(tmp_path):
+    file, limits = EventFile(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def write_past_the_limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            for step in range(1000):
+                file.add_scalar("train/loss", 1.0, step)
+        finally:
+            file.close()
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with pytest.raises(InputError, match=r"File too large.*leave --tensorboard out"):
+        write_past_the_limit()
 
 
 @pytest.mark.parametrize(
