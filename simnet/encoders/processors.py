@@ -1,5 +1,6 @@
 """How a ViT's pictures are framed and normalised, as its image processor in `transformers` does."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -140,8 +141,10 @@ def _framing(settings: Settings) -> tuple[int, Framing]:
 def _statistics(settings: Settings) -> tuple[Channels, Channels]:
     """The network divides by 255, so any other factor goes into the mean and the deviation."""
     factor = 255 * settings["rescale_factor"] if settings["do_rescale"] else 255
-    mean = _by_channel(settings["image_mean"] if settings["do_normalize"] else 0, factor)
-    deviation = _by_channel(settings["image_std"] if settings["do_normalize"] else 1, factor)
+    if not settings["do_normalize"]:
+        settings = settings | {"image_mean": 0, "image_std": 1}
+    mean = _by_channel(settings, "image_mean", factor)
+    deviation = _by_channel(settings, "image_std", factor)
     if not min(deviation) > 0:
         raise ValueError("image_std must be above 0")
     return mean, deviation
@@ -156,6 +159,9 @@ def _side(size: Any) -> int:
     return int(sides.pop())
 
 
-def _by_channel(values: Any, factor: float) -> Channels:
-    red, green, blue = values if isinstance(values, list | tuple) else [values] * 3
+def _by_channel(settings: Settings, name: str, factor: float) -> Channels:
+    values = settings[name] if isinstance(settings[name], list | tuple) else [settings[name]] * 3
+    if not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
+        raise ValueError(f"{name} must hold finite numbers")
+    red, green, blue = values
     return round(red / factor, 8), round(green / factor, 8), round(blue / factor, 8)

@@ -78,7 +78,7 @@ def _decode(source: Source, size: int, framing: Framing) -> Picture:
 
 
 def _groups(outcomes: Iterable[Picture], batch_size: int) -> Iterator[list[Picture]]:
-    """Runs with `batch_size` pictures each. Errors take no place, so they move no picture."""
+    """Lists with `batch_size` pictures each. Errors stay in order, and aren't counted."""
     group: list[Picture] = []
     pictures = 0
     for outcome in outcomes:

@@ -39,7 +39,7 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class TextNetwork(nnx.Module):
-    """It sees the padding too, and its vector is the state of the very last position."""
+    """It attends to the padding too. A text's vector is the state at the last position."""
 
     def __init__(self, config: ViTConfig, positions: int, width: int) -> None:
         stored = nnx.Dict(weight=parameter(positions, config.hidden_size))

@@ -106,8 +106,10 @@ class ViT(Network):
 
 class Embeddings(nnx.Module):
     def __init__(self, config: ViTConfig) -> None:
-        width, patch, has_class = config.hidden_size, config.patch_size, config.family != "siglip"
-        self.side, self.interpolates = config.image_size // patch, config.family == "dinov2"
+        width, patch = config.hidden_size, config.patch_size
+        has_class = config.family != "siglip"
+        self.side = config.image_size // patch
+        self.interpolates = config.family == "dinov2"
         self.patch_embedding = Conv(
             3, width, patch, stride=patch, padded=False, bias=config.family != "clip"
         )
@@ -150,9 +152,8 @@ class Block(nnx.Module):
     def __init__(self, config: ViTConfig) -> None:
         self.layer_norm1, self.self_attn = LayerNorm(config), SelfAttention(config)
         self.layer_norm2, self.mlp = LayerNorm(config), MLP(config)
-        self.layer_scale1, self.layer_scale2 = (
-            parameter(config.hidden_size) if config.family == "dinov2" else None for _ in range(2)
-        )
+        self.layer_scale1 = parameter(config.hidden_size) if config.family == "dinov2" else None
+        self.layer_scale2 = parameter(config.hidden_size) if config.family == "dinov2" else None
 
     def __call__(self, tokens: Tokens, wanted: slice = slice(None)) -> Tokens:
         """The new states of the `wanted` tokens."""
@@ -191,7 +192,7 @@ class SelfAttention(nnx.Module):
         self.out_proj = Dense(width, width)
 
     def __call__(self, tokens: Tokens, wanted: slice, sizes: Sizes | None) -> tuple[Tokens, Keys]:
-        """The keys are the heads' mean. A merged token draws the attention of all its parts."""
+        """The output, and the keys' mean over heads. `sizes` weights tokens that were merged."""
         projected = self.q_proj(tokens[:, wanted]), self.k_proj(tokens), self.v_proj(tokens)
         queries, keys, values = (x.reshape(*x.shape[:2], self.heads, -1) for x in projected)
         dtype = self.q_proj.kernel.dtype if isinstance(self.q_proj, PackedDense) else keys.dtype

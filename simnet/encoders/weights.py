@@ -72,7 +72,9 @@ class Checkpoint:
 
     @classmethod
     def of(cls, spec: EncoderSpec, path: Path, tensors: Tensors) -> "Checkpoint":
-        parts: list[object] = [part for item in sorted(tensors.items()) for part in item]
+        parts: list[object] = []
+        for name in sorted(tensors):
+            parts += [name, tensors[name]]
         if spec.vit and not spec.fingerprint:
             pictures = spec.image_size, spec.mean, spec.deviation, astuple(spec.framing)
             parts += [astuple(spec.vit), pictures]
@@ -119,29 +121,32 @@ def read_checkpoint(name: str, path: Path | None = None, recorded: str | None = 
 def _find_recorded(name: str, path: Path | None, recorded: str) -> Checkpoint:
     """SimNet 0.1 recorded neither a revision nor a framing."""
     sources = [name.removesuffix(FIRST_FRAMING)]
-    if not path and is_hub_name(name) and not split_name(name)[1]:
-        folders = [folder for folder in cached_snapshots(name) if (folder / HUB_FILE).exists()]
-        sources = [f"{name}@{folder.name}" for folder in folders] or sources
+    if not path and is_hub_name(sources[0]):
+        repo, revision = split_name(sources[0])
+        cached = [each.name for each in cached_snapshots(repo) if (each / HUB_FILE).exists()]
+        if revision or not cached:
+            cached = [_download_vit_files(sources[0]).name]
+        sources = [f"{repo}@{commit}" for commit in cached]
     for source, framing in product(sources, ("", FIRST_FRAMING)):
-        try:
+        with suppress(InputError):
             checkpoint = read_checkpoint(source + framing, path)
-        except HubError:
-            raise
-        except InputError:
-            continue
-        if checkpoint.fingerprint == recorded:
-            return checkpoint
+            if checkpoint.fingerprint == recorded:
+                return checkpoint
     return read_checkpoint(name, path)
+
+
+def _download_vit_files(source: str) -> Path:
+    remedy = f"{_FETCH_BY_HAND} {_ONE_FILE}"
+    return snapshot(source, [CONFIG_FILE, HUB_FILE], remedy, one_of=PROCESSOR_FILES)
 
 
 def _download_vit(name: str) -> Checkpoint:
     source = name.removesuffix(FIRST_FRAMING)
-    repo, remedy = split_name(source)[0], f"{_FETCH_BY_HAND} {_ONE_FILE}"
-    folder = snapshot(source, [CONFIG_FILE, HUB_FILE], remedy, one_of=PROCESSOR_FILES)
+    repo, folder = split_name(source)[0], _download_vit_files(source)
     spec = find_encoder(f"{repo}@{folder.name}{name.removeprefix(source)}", folder)
     with suppress(InputError):  # a damaged download is fetched once more
         return _read_file(spec, folder)
-    return _read_file(spec, download(repo, HUB_FILE, folder.name, remedy, again=True))
+    return _read_file(spec, download(repo, HUB_FILE, folder.name, _FETCH_BY_HAND, again=True))
 
 
 def _download_built_in(spec: EncoderSpec) -> Checkpoint:

@@ -53,7 +53,9 @@ def _forward(
     narrow_kernel = kernel.astype(precision)
 
     # A step writes a whole band of rows. Those of ended captions are overwritten by the next.
-    def advance(rows: int, step: Array, carry: tuple[Array, CellState]) -> tuple[Array, CellState]:
+    def forward_step(
+        rows: int, step: Array, carry: tuple[Array, CellState]
+    ) -> tuple[Array, CellState]:
         all_gates, history = carry
         state = tuple(_read(part, before[step], rows) for part in history)
         inputs = projected.at[_read(padded_source, first[step], rows)].get(mode="clip")
@@ -68,7 +70,7 @@ def _forward(
     history = tuple(jnp.pad(part[packing.by_length], spare) for part in initial)
     gates = jnp.zeros((tokens + captions, 4 * width))
     for rows, start, stop in _bands(packing):
-        gates, history = lax.fori_loop(start, stop, partial(advance, rows), (gates, history))
+        gates, history = lax.fori_loop(start, stop, partial(forward_step, rows), (gates, history))
     saved = (narrow_kernel, projected, source, gates, history, packing)
     return history[0][captions : captions + tokens], saved
 
@@ -84,8 +86,8 @@ def _backward(cell: Cell, precision: Precision, saved: Any, d_outputs: Array) ->
         share = jnp.zeros((len(d_gates), kernel.shape[1]))
         return jax.vjp(cell.combine, share, share)[1](d_gates)
 
-    # Each step's gates give way to their gradient, in the same array.
-    def retreat(rows: int, last: Array, index: Array, carry: Any) -> tuple[Array, CellState]:
+    # Each step overwrites its gates with their gradient, which saves an array.
+    def backward_step(rows: int, last: Array, index: Array, carry: Any) -> tuple[Array, CellState]:
         all_gates, d_all_states = carry
         step = last - index
         running = (jnp.arange(rows) < packing.running[step])[:, None]
@@ -102,7 +104,7 @@ def _backward(cell: Cell, precision: Precision, saved: Any, d_outputs: Array) ->
     d_state = tuple(jnp.zeros((captions, len(kernel))) for _ in history)
     carry = (gates, d_state)
     for rows, start, stop in reversed(list(_bands(packing))):
-        carry = lax.fori_loop(0, stop - start, partial(retreat, rows, stop - 1), carry)
+        carry = lax.fori_loop(0, stop - start, partial(backward_step, rows, stop - 1), carry)
     d_gates, d_state = carry
 
     d_inputs, d_products = split(d_gates[:tokens])
@@ -125,7 +127,7 @@ def _places(packing: Packing) -> tuple[Int[Array, " steps"], Int[Array, " steps"
 
 
 def _bands(packing: Packing) -> Iterator[tuple[int, Any, Any]]:
-    """Row counts from the largest down, each with the steps for which it is the least that fits."""
+    """Yield (rows, start, stop): the steps from start to stop have at most that many captions."""
     captions, steps = len(packing.by_length), len(packing.running)
     if jax.default_backend() != "cpu":
         # Spare rows cost an accelerator less than a loop whose end it must ask the host for.

@@ -273,6 +273,7 @@ def edit(path, **changes):
         ("preprocessor_config", {"size": {"height": 16, "width": 32}}, "must be square"),
         ("preprocessor_config", {"image_processor_type": "DPTImageProcessor"}, "known ones are"),
         ("preprocessor_config", {"size": {"shortest_edge": 16}}, "must be square"),
+        ("preprocessor_config", {"image_mean": [0, float("nan"), 0]}, "image_mean must hold"),
         ("preprocessor_config", {"do_resize": False}, "do_resize"),
         ("preprocessor_config", {"size": 64}, "config.json says 16"),
         ("preprocessor_config", {"image_std": [0, 1, 1]}, "above 0"),
