@@ -34,6 +34,8 @@ class ExtractConfig(CommandConfig):
     """Encode a data set's images, or a plain folder of them, into a file for --features."""
 
     COMMAND = "extract"
+    EXAMPLE = "simnet extract --data my-data --encoder siglip --out features.npz"
+    COMMON = ("data", "images", "encoder", "out", "regions", "skip_damaged", "json")
 
     source: DataSource = field(default_factory=DataSource)
     encoder: str | None = None
