@@ -28,6 +28,8 @@ def with_same_captions(captions: Mapping[str, Sequence[str]]) -> list[list[str]]
 
     It doesn't in data whose captions come from templates, or describe a class of images.
     """
+    if len(set(map(min, captions.values()))) == len(captions):
+        return []  # a quick way to see that no two are the same
     by_set = defaultdict(list)
     for name, texts in captions.items():
         by_set[frozenset(texts)].append(name)

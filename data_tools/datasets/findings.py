@@ -1,5 +1,6 @@
 """All that is wrong with a data set, gathered so that a user can mend it in one go."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,11 @@ class Findings:
     """What only the user can settle."""
     split_doubts: dict[str, list[str]] = field(default_factory=dict)
     """What looks like a split and can't be used. These are warnings if splits are drawn."""
+    languages: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """For each field that names the captions' language, how often it has each value."""
+    unmatched: list[str] = field(default_factory=list)
+    """The values that files have in place of those that --where asks for."""
+    states_splits: bool = False
     read: list[Path] = field(default_factory=list)
     """Annotation files and lists. A folder stands for the text files beside its images."""
     passed_over: list[Path] = field(default_factory=list)
@@ -42,6 +48,9 @@ class Findings:
         for kind in ("warnings", "errors", "split_doubts"):
             for fault, cases in getattr(other, kind).items():
                 getattr(self, kind).setdefault(fault, []).extend(cases)
+        for name, counts in other.languages.items():
+            self.languages[name] += counts
+        self.unmatched += other.unmatched
 
 
 def describe(faults: Mapping[str, list[str]], most: int | None = None) -> tuple[str, ...]:

@@ -36,7 +36,9 @@ _SIGNS_OF = {
     "_flickr8k": r"flicke?r_?8k",
     "_flickr30k": r"flickr_?30k|results_20130124",
 }
-_SHARD = re.compile(r"[-_.]?\d+-of-\d+(-[0-9a-f]+)?|(part|shard|chunk)[-_.]?\d+|^\d+(?=\.parquet)")
+_SHARD = re.compile(
+    r"[-_.]?\d+-of-\d+(-[0-9a-f]+)?|(part|shard|chunk)[-_.]?\d+|^\d+(?=\.parquet)|\d+(?=\.tar$)"
+)
 _HEAD_BYTES = 2**16
 
 
@@ -57,8 +59,12 @@ def find_annotation_files(
         parent / name
         for parent, names in listing.items()
         for name in names
-        if name.lower().endswith((*_TEXT_SUFFIXES, *_PACKED_SUFFIXES))
+        if name.lower().endswith((*_TEXT_SUFFIXES, *_PACKED_SUFFIXES, ".tar"))
     ]
+    shards = [file for file in files if file.suffix.lower() == ".tar"]
+    # img2dataset writes these beside each shard.
+    logs = {f.with_name(f.stem + end) for f in shards for end in (".parquet", "_stats.json")}
+    files = [file for file in files if file not in logs and file.suffix.lower() != ".tar"]
     sidecars = pair_with_images(listing, listing)
     if images and len(sidecars) < 2:
         sidecars |= pair_with_images(listing, dict(walk_visible(images, MAX_DEPTH)))
@@ -75,6 +81,7 @@ def find_annotation_files(
         *([f for f in texts if re.search(name, f.name.lower())] for name in _LIKELY_NAMES),
         [folder] if max(counts.values(), default=0) > 1 else [],
         texts,
+        shards,
         [file for file in packed if re.search(_LIKELY_NAMES[1], file.name.lower())],
         packed,
         lists,
@@ -82,6 +89,7 @@ def find_annotation_files(
     ]
     if not any(groups):
         raise _no_annotations(folder, listing)
+    files += [shard for shard in shards if _SHARD.search(shard.name)]
     return Candidates([group for group in groups if group], files, set(sidecars))
 
 
@@ -110,9 +118,8 @@ def read_likeliest(
             splits = _among_rivals(folder, list(filter(may_hold_captions, group)))
         if found := [(each, split) for file, split in splits.items() if (each := attempt(file))]:
             for file in splits.keys() & failures.keys():
-                findings.warn(
-                    f"{folder}: splits without captions are passed over", _within(folder, file)
-                )
+                fault = f"{folder}: files without captions are passed over"
+                findings.warn(fault, _within(folder, file))
             return found
     raise next(iter(failures.values()))
 

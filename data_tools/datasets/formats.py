@@ -1,19 +1,11 @@
 """Telling an annotation file's format, and handing it to that format's reader."""
 
-import re
 from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations
-from data_tools.datasets.findings import NoCaptionsError
-from data_tools.datasets.flickr import (
-    is_token_file,
-    name_pattern,
-    read_named_lines,
-    read_token_file,
-)
 from data_tools.datasets.image_files import ImageFolder
-from data_tools.datasets.json_documents import read_document
-from data_tools.datasets.json_records import json_lines, read_records
+from data_tools.datasets.json_documents import read_document, read_objects
+from data_tools.datasets.lines import numbered_lines, read_lines
 from data_tools.datasets.parquet import read_parquet
 from data_tools.datasets.records import DataSource
 from data_tools.datasets.sidecars import read_sidecars
@@ -21,7 +13,15 @@ from data_tools.datasets.tables import read_table
 from data_tools.datasets.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from data_tools.errors import InputError
 from data_tools.io.images import IMAGE_SUFFIXES
-from data_tools.io.text_files import is_gzipped, parse_json, read_text
+from data_tools.io.shards import is_shard
+from data_tools.io.text_files import (
+    is_gzipped,
+    is_json,
+    is_json_lines,
+    json_lines,
+    parse_json,
+    read_text,
+)
 
 _AS_TABLE = "Write its images' names and captions into a CSV file with the header image,caption."
 # Without this, each would be blamed on its encoding.
@@ -53,17 +53,14 @@ _OTHER_FORMATS = {
     (".doc", ".docx", ".odt", ".rtf", ".pdf"): ("a document", _AS_TABLE),
     IMAGE_SUFFIXES: ("an image", "Give the file that holds the captions."),
 }
-_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
-_STARTS_LIKE_JSON = re.compile(r'\s*+\[?\s*+\{\s*+"')
-_OBJECT_ON_EACH_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 
 
 def read_annotations(
     path: Path, source: DataSource, images: ImageFolder, need_images: bool
 ) -> Annotations:
-    """Read a file, or a folder's text files beside their images."""
+    """Read a file, or the text files beside the images of a folder or a shard."""
     annotations, suffix = Annotations(path, source, images, need_images), format_suffix(path)
-    if path.is_dir():
+    if path.is_dir() or is_shard(path):
         read_sidecars(annotations)
     elif other := other_format(path):
         raise InputError(other)
@@ -73,7 +70,7 @@ def read_annotations(
         read_workbook(annotations)
     else:
         _read_text(read_text(path, source.encoding), suffix, annotations)
-    annotations.drop_marks()
+    annotations.finish()
     return annotations
 
 
@@ -95,17 +92,11 @@ def _read_text(text: str, suffix: str, annotations: Annotations) -> None:
         raise InputError(f"{path} is empty. Give a file that holds captions.")
     if text.startswith("version https://git-lfs"):
         raise InputError(f"{path} only points to a file in Git LFS. Fetch it with `git lfs pull`.")
-    is_one_list = re.match(r"\s*\[", text) is not None
-    if (suffix in _JSON_LINES and not is_one_list) or _OBJECT_ON_EACH_LINE.match(text):
-        read_records(list(json_lines(text, path)), annotations)
-    elif suffix in (".json", *_JSON_LINES) or _STARTS_LIKE_JSON.match(text):
+    if is_json_lines(text, suffix):
+        read_objects(json_lines(text, path), annotations, "line {}")
+    elif is_json(text, suffix):
         read_document(parse_json(text, path), annotations)
-    elif is_token_file(text):
-        read_token_file(text, annotations)
+    elif pattern := numbered_lines(text):
+        read_lines(text, pattern, annotations)
     else:
-        try:
-            read_table(text, annotations)
-        except NoCaptionsError:
-            if not (pattern := name_pattern(text, annotations)):
-                raise
-            read_named_lines(text, pattern, "an image's name", annotations)
+        read_table(text, annotations)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from data_tools.datasets.copies import with_same_bytes
 from data_tools.datasets.records import Split
@@ -23,13 +24,26 @@ BARE_NAME = r"[^\s,;|\"'<>{}\[\]=*`]{1,255}"
 """A name that has no suffix to show what it is."""
 
 _NAMES_SAMPLED = 100
+_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")  # as Label Studio puts before a file's name
 _ENDS_AS_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}(?:{CAPTION_NUMBER})?\s*$")
 _COCO_NAME = re.compile(r"(?i)(?:.*/)?(?:COCO_[a-z]+\d{4}_)?0{5}([0-9]{7})(?:\.\w+)?")
 _BARE_NAME = re.compile(rf"(?i)(?!(?:an?|the)$){BARE_NAME}(?<![.)])")
 
 
 def is_image_name(text: str) -> bool:
-    return _ENDS_AS_AN_IMAGE.search(text[-40:]) is not None
+    name = text.partition("?")[0] if "://" in text else text
+    return _ENDS_AS_AN_IMAGE.search(name[-40:]) is not None
+
+
+def tidy_path(written: str) -> str:
+    """One spelling for a path, whether it was typed on Windows or on macOS, or is a URL."""
+    path = written.strip().strip("\ufeff\u200b")
+    if "://" in path or "/?" in path:
+        address, _, query = path.partition("?")
+        # Some servers take the picture's path as a parameter, as in /files/?d=photos/fox.jpg.
+        parameters = (unquote(each.partition("=")[2]) for each in query.split("&"))
+        path = next(filter(is_image_name, (unquote(address), *parameters)), unquote(path))
+    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./").rstrip("/")
 
 
 def coco_number(name: str) -> int | None:
@@ -46,16 +60,16 @@ def image_names_in(folder: Path, depth: int | None = None) -> set[str]:
 
 def unique_names(written_paths: Iterable[str]) -> dict[str, str]:
     """Each path's file name, with the folders that tell it from others of that name."""
+    paths = list(written_paths)
+    if len(set(file_names := [path.rpartition("/")[2] for path in paths])) == len(paths):
+        return dict(zip(paths, file_names, strict=True))
     namesakes = defaultdict(list)
-    for path in written_paths:
+    for path in paths:
         namesakes[path.rpartition("/")[2]].append(path)
     names = {}
-    for file_name, paths in namesakes.items():
-        if len(paths) == 1:
-            names[paths[0]] = file_name
-        else:
-            shared = parts_in_common(path.split("/")[:-1] for path in paths)
-            names.update({path: "/".join(path.split("/")[shared:]) for path in paths})
+    for paths in namesakes.values():
+        shared = parts_in_common(path.split("/")[:-1] for path in paths)
+        names.update({path: "/".join(path.split("/")[shared:]) for path in paths})
     return names
 
 
@@ -121,6 +135,7 @@ class ImageFolder:
 
     def _namesakes(self, key: str) -> list[Path]:
         found = self._by_file_name.get(key, [])
+        found = found or self._by_file_name.get(_UPLOAD_PREFIX.sub("", key), [])
         return found or (self._by_coco_number.get(key.lstrip("0"), []) if key.isdigit() else [])
 
     @cached_property
@@ -142,6 +157,8 @@ class ImageFolder:
             for name in names:
                 key, file = name_key(name), folder / name
                 index[key].append(file)
+                if ("%" in key or "?" in key) and (bare := unquote(key.partition("?")[0])) != key:
+                    index[bare].append(file)  # it was saved under its URL's spelling
                 if key.endswith(IMAGE_SUFFIXES):  # some annotations leave the suffix off
                     index[key.rpartition(".")[0]].append(file)
         return index

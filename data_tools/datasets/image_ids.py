@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_tools.datasets.annotations import as_id, tidy_path
+from data_tools.datasets.annotations import as_id
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.datasets.formats import format_suffix
-from data_tools.datasets.image_files import ImageFolder, coco_number, unique_names
+from data_tools.datasets.image_files import ImageFolder, coco_number, tidy_path, unique_names
 from data_tools.datasets.results import ImageId
 from data_tools.errors import InputError
 from data_tools.io.images import find_images

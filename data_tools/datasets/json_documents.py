@@ -1,92 +1,99 @@
-"""Finding the captions in a JSON document, however it is nested or keyed."""
+"""Finding the records in a JSON document, however it is nested or keyed."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from data_tools.datasets.annotations import Annotations
-from data_tools.datasets.coco import read_coco
-from data_tools.datasets.columns import caption_keys, image_keys, names_both_columns
+from data_tools.datasets.annotations import Annotations, Records, as_id
+from data_tools.datasets.columns import (
+    CAPTION,
+    IMAGE,
+    could_be_caption,
+    fields_named,
+    keys_named,
+    names_both_columns,
+)
+from data_tools.datasets.fields import MAX_COLUMNS, Keys, Record, find_fields
 from data_tools.datasets.findings import NoCaptionsError, enumerate_cases
 from data_tools.datasets.image_files import is_image_name
-from data_tools.datasets.json_records import read_records
-from data_tools.datasets.karpathy import read_karpathy
-from data_tools.datasets.records import Split
 from data_tools.datasets.splits import split_called, split_in_name
-from data_tools.datasets.tables import MAX_COLUMNS, could_be_caption, read_rows
+from data_tools.datasets.tables import read_rows
 from data_tools.errors import InputError
 
 _MAX_DEPTH = 4
 _ITEMS_SAMPLED = 30
 
 
-def read_document(
-    document: object,
-    annotations: Annotations,
-    keys: tuple[str, ...] = (),
-    split: Split | None = None,
+def read_objects(
+    numbered: Iterable[tuple[int, object]], annotations: Annotations, place: str, **known: Any
 ) -> None:
-    """`keys` lead to this part of the file, and `split` is the one that they name."""
-    match document:
-        case [list(), *_] if not keys and all(isinstance(row, list) for row in document):
-            read_rows(map(_as_list, document), annotations)
-        case list() if any(isinstance(item, dict) for item in document):
-            _read_items(document, annotations, keys, split)
-        case dict() if document and len(keys) <= _MAX_DEPTH:
-            _read_object(document, annotations, keys, split)
-        case _:
-            raise _unknown_layout(document, annotations)
+    """`known` is what the format says of its `Records`."""
+    rows = []
+    for number, item in numbered:
+        if isinstance(item, dict):
+            rows.append((number, item))
+        else:
+            fault = 'a record is not like {"image": "a.jpg", "caption": "…"}'
+            annotations.refuse(fault, place.format(number))
+    annotations.add(Records(rows, place, **known))
 
 
-def _read_object(
-    document: dict[str, Any], annotations: Annotations, keys: tuple[str, ...], split: Split | None
-) -> None:
+def read_document(document: Any, annotations: Annotations, keys: Keys = ()) -> None:
+    """`keys` lead to this part of the file."""
+    under = f" under {'.'.join(keys)[:80]!r}".replace("{", "{{").replace("}", "}}") if keys else ""
+
+    def read(items: Iterable[object], **known: Any) -> None:
+        read_objects(enumerate(items, 1), annotations, "item {}" + under, **known)
+
+    if isinstance(document, list):
+        if any(isinstance(item, dict) for item in document):
+            return read(document)
+        if document and not keys and all(isinstance(row, list) for row in document):
+            return read_rows(document, annotations)
+    if not isinstance(document, dict) or not document or len(keys) > _MAX_DEPTH:
+        raise _unknown_layout(document, annotations)
+
     # With more keys than a table has columns, they can only be images or rows.
     few = document if len(document) <= MAX_COLUMNS else {}
     if (key := _coco_annotations_key(few)) is not None:
-        read_coco(document.get("images") or [], document[key], annotations)
-    elif {"sentences", "filename"} <= _first_object(document.get("images")).keys():
-        read_karpathy(document["images"], annotations)
+        rows = list(_joined(few.get("images") or [], few[key], key, annotations).items())
+        annotations.add(Records(rows, "image id {}", "file_name", key, "id"))
+    elif {"sentences", "filename"} <= _first_object(few.get("images")).keys():
+        images = [_from_karpathy(image) for image in few["images"]]
+        read(images, image_key="filename", caption_key="sentences", id_key="cocoid")
     elif any(_is_a_split(key, value, annotations) for key, value in few.items()):
-        _read_parts(document, annotations, keys, split)
+        _read_parts(document, annotations, keys)
     elif (records := _records_from_columns(few, annotations)) is not None:
-        _read_items(records, annotations, keys, split)
-    elif not keys and names_both_columns(list(few), annotations.source):
-        _read_items([document], annotations, keys, split)
-    elif (records := _records_from_names(document, annotations, keys)) is not None:
-        _read_items(records, annotations, keys, split)
+        read(records)
+    elif not keys and names_both_columns(few, annotations.source):
+        read([document])
+    elif _is_keyed_by_row(document, annotations):
+        read(document.values())
+    elif _is_keyed_by_image(document, annotations, keys):
+        named = ({"image": name, "caption": value} for name, value in document.items())
+        read(named, image_key="image", caption_key="caption")
     else:
-        _read_parts(document, annotations, keys, split)
+        _read_parts(document, annotations, keys)
 
 
-def _read_items(
-    items: Iterable[object], annotations: Annotations, keys: tuple[str, ...], split: Split | None
-) -> None:
-    under = f" under {'.'.join(keys)[:80]!r}" if keys else ""
-    places = [(f"item {number}{under}", item) for number, item in enumerate(items, start=1)]
-    read_records(places, annotations, split)
-
-
-def _read_parts(
-    document: dict[str, Any], annotations: Annotations, keys: tuple[str, ...], split: Split | None
-) -> None:
+def _read_parts(document: Record, annotations: Annotations, keys: Keys) -> None:
     """Read every value that holds captions. Its key may name a split."""
     parts = {key: value for key, value in document.items() if isinstance(value, list | dict)}
     failures: dict[str, NoCaptionsError] = {}
     for key, value in parts.items():
-        own_split = split_in_name(key) if len(parts) > 1 else None
-        part = annotations.part()
+        split = split_in_name(key) if len(parts) > 1 else None
+        part = annotations.part(annotations.path, **annotations.facts or {"key": key})
         try:
-            read_document(value, part, (*keys, key), own_split or split)
+            read_document(value, part, (*keys, key))
         except NoCaptionsError as error:
             failures[key] = error
             continue
-        if (repeated := annotations.take(part, own_split)) and not own_split:
-            fault = "images are under several keys, as if in two languages (keep one key)"
+        if (repeated := annotations.take(part, split)) and not split:
+            fault = "images are under several keys, as if in two languages (use --where key=KEY)"
             annotations.refuse(fault, f"{repeated[0]} again under {key[:40]!r}")
     if len(failures) == len(parts):
-        with_records = [key for key in parts if _first_object(parts[key])]
-        if with_records:
+        if with_records := [key for key in parts if _first_object(parts[key])]:
             raise failures[max(with_records, key=lambda key: len(parts[key]))]
         raise _unknown_layout(document, annotations)
     for key in failures:
@@ -94,7 +101,7 @@ def _read_parts(
             annotations.warn("splits that hold no captions are passed over", repr(key[:40]))
 
 
-def _coco_annotations_key(document: dict[str, Any]) -> str | None:
+def _coco_annotations_key(document: Record) -> str | None:
     if "annotations" in document:
         items = document["annotations"]
         has_ids = isinstance(items, list) and any("image_id" in _first_object([i]) for i in items)
@@ -105,27 +112,78 @@ def _coco_annotations_key(document: dict[str, Any]) -> str | None:
     return next((key for key in others if "image_id" in _first_object(document[key])), None)
 
 
+def _joined(images: Any, captions: Any, key: str, annotations: Annotations) -> dict[str, Record]:
+    """COCO's layout: each image by its id, with its annotations under `key`."""
+    if not isinstance(images, list) or not isinstance(captions, list):
+        raise InputError(f"{annotations.path}: 'images' and {key!r} must be lists.")
+    if not captions:
+        raise NoCaptionsError(f"{annotations.path} has no {key}. Give a file that holds captions.")
+    # Ids are compared as text, since exporters quote them in one list and not in the other.
+    by_id: dict[str, Record] = {}
+    for index, image in enumerate(images):
+        if (image_id := as_id(_first_object([image]).get("id"))) is None:
+            annotations.refuse("an image has no 'id' (give it a whole number)", f"images[{index}]")
+            continue
+        name = image.get("file_name") or image.get("filename") or image_id
+        record = image | {"id": image_id, "file_name": name, key: []}
+        if by_id.setdefault(str(image_id), record)["file_name"] != name:
+            annotations.refuse(
+                "two images have the same id (give each its own)", f"images[{index}]"
+            )
+    lists = {record["id"]: record[key] for record in by_id.values()}
+    for index, item in enumerate(captions):
+        image_id = item.get("image_id") if type(item) is dict else None
+        if type(image_id) is int and image_id in lists:
+            lists[image_id].append(item)
+        elif (image_id := as_id(image_id)) is None:
+            annotations.refuse("an annotation has no 'image_id' (add it)", f"{key}[{index}]")
+        elif known := by_id.get(str(image_id)):
+            known[key].append(item)
+        elif not images:  # files of references often list no images
+            by_id[str(image_id)] = {"id": image_id, "file_name": image_id, key: [item]}
+        else:
+            fault = "captions whose 'image_id' is not among 'images' are left out"
+            annotations.warn(fault, f"{key}[{index}]")
+    return by_id
+
+
+def _from_karpathy(image: Any) -> Any:
+    """With its folder, and the stored tokens of any sentence that lacks its raw text."""
+    if not isinstance(image, dict):
+        return image
+    if isinstance(folder := image.get("filepath"), str) and folder and "filename" in image:
+        image["filename"] = f"{folder}/{image['filename']}"
+    if type(digits := image.get("cocoid")) is str and re.fullmatch("[0-9]{1,18}", digits):
+        image["cocoid"] = int(digits)
+    for sentence in _as_list(image.get("sentences")):
+        if type(sentence) is dict and "raw" not in sentence and "tokens" in sentence:
+            sentence["raw"] = " ".join(map(str, _as_list(sentence["tokens"])))
+    return image
+
+
 def _is_a_split(key: str, value: object, annotations: Annotations) -> bool:
     """An image may be called "train" too."""
-    if not split_called(key) or not (
-        inner := value if type(value) is dict else _first_object(value)
-    ):
+    inner = value if isinstance(value, dict) else _first_object(value)
+    if not inner or not split_called(key):
         return False
-    source = annotations.source
-    return bool(image_keys(inner, source.image_column)) or not caption_keys(inner)
+    sample = list(islice(inner, MAX_COLUMNS))
+    return bool(keys_named(sample, IMAGE, annotations.source.image_column)) or not keys_named(
+        sample, CAPTION
+    )
 
 
-def _records_from_columns(document: dict[str, Any], annotations: Annotations) -> list[Any] | None:
+def _records_from_columns(document: Record, annotations: Annotations) -> list[Record] | None:
     """Columns as lists, and the two ways in which pandas writes them."""
     match document:
         case {"columns": [str(), *_] as header, "data": [list(), *_] as rows}:
             return [dict(zip(map(str, header), row, strict=False)) for row in map(_as_list, rows)]
+    source = annotations.source
     columns = {
         key: dict(enumerate(value)) if isinstance(value, list) else value
         for key, value in document.items()
         if isinstance(value, list | dict)
     }
-    is_table = names_both_columns(list(columns), annotations.source) or (
+    is_table = names_both_columns(columns, source) or (
         len(columns) == len(document)
         and not any(map(_first_object, document.values()))
         and not any(map(is_image_name, columns))
@@ -134,8 +192,8 @@ def _records_from_columns(document: dict[str, Any], annotations: Annotations) ->
     )
     if not is_table:
         return None
-    source = annotations.source
-    needed = image_keys(columns, source.image_column) + caption_keys(columns, source.caption_column)
+    needed = keys_named(columns, IMAGE, source.image_column)
+    needed += keys_named(columns, CAPTION, source.caption_column)
     rows = max((columns[key] for key in needed or columns), key=len)
     if any(len(columns[key]) != len(rows) for key in needed):
         lengths = ", ".join(f"{len(columns[key]):,} in {key!r}" for key in needed)
@@ -144,53 +202,51 @@ def _records_from_columns(document: dict[str, Any], annotations: Annotations) ->
     return [{key: column.get(row) for key, column in columns.items()} for row in rows]
 
 
-def _records_from_names(
-    document: dict[str, Any], annotations: Annotations, keys: tuple[str, ...]
-) -> list[Any] | None:
-    """Each image's name, with its caption, a list of captions or an object."""
-    source, sample = annotations.source, dict(islice(document.items(), _ITEMS_SAMPLED))
-    image, caption = source.image_column or "image", source.caption_column or "caption"
-    has_suffixes = 2 * sum(map(is_image_name, sample)) > len(sample)
-    # Settings and tables of labels have this shape too.
-    is_meant = (
-        bool(split_in_name(keys[-1]) or caption_keys(keys[-1:])) if keys else annotations.is_meant
-    )
+def _is_keyed_by_row(document: Record, annotations: Annotations) -> bool:
+    """Whether each value is a whole record, as under row numbers or ids."""
+    sample, source = dict(islice(document.items(), _ITEMS_SAMPLED)), annotations.source
+    if not all(isinstance(value, dict) for value in sample.values()):
+        return False
+    if _holds_image_names(sample) and not source.image_column:
+        return False
+    if source.image_column and len(sample) > 1 and not any(map(split_called, sample)):
+        return all(
+            fields_named(find_fields([v]), IMAGE, source.image_column) for v in sample.values()
+        )
+    return all(names_both_columns(value, source) for value in sample.values())
 
-    if all(isinstance(value, dict) for value in sample.values()):
-        if not has_suffixes and all(names_both_columns(list(v), source) for v in sample.values()):
-            return list(document.values())  # the keys are row numbers or ids
-        described = [caption_keys(value, source.caption_column) for value in sample.values()]
-        is_meant = is_meant or any(caption in each for each in described)
-        is_described = is_meant and 2 * sum(map(bool, described)) > len(sample)
-        if has_suffixes or is_described or all(map(annotations.images.has, sample)):
-            return [_with_name(value, image, name) for name, value in document.items()]
-        return None
 
+def _is_keyed_by_image(document: Record, annotations: Annotations, keys: Keys) -> bool:
+    """Settings and tables of labels have this shape too, so it takes more than the shape."""
+    sample, source = dict(islice(document.items(), _ITEMS_SAMPLED)), annotations.source
     items = [item for value in sample.values() for item in _as_list(value)]
-    objects = [item for item in items if isinstance(item, dict)]
-    if not has_suffixes and any(image_keys(each, source.image_column) for each in objects):
-        return None  # records under a key
-    texts = [each[key] for each in objects for key in caption_keys(each)] or items
-    if all(map(split_called, sample)) or not any(map(could_be_caption, texts)):
-        return None
-    are_lists = not keys and not objects and all(isinstance(v, list) for v in sample.values())
+    fields = find_fields([item for item in items if isinstance(item, dict)])
+    described = fields_named(fields, CAPTION, source.caption_column)
+    if 2 * sum(map(is_image_name, sample)) > len(sample):
+        return bool(fields) or any(map(could_be_caption, items))
+    is_meant = annotations.is_meant
+    if keys:
+        is_meant = bool(split_in_name(keys[-1]) or keys_named(keys[-1:], CAPTION))
+    if all(isinstance(value, dict) for value in sample.values()):
+        is_direct = any(len(field.keys) == 1 for field in described)
+        is_named = bool(source.caption_column) or any(f.name == "caption" for f in described)
+        if described and (is_direct or (source.caption_column and len(sample) > 1)):
+            has_it = sum(described[0].keys[0] in value for value in sample.values())
+            if (is_meant or is_named) and 2 * has_it > len(sample):
+                return True
+        return all(map(annotations.images.has, sample))
+
+    texts = [text for field in described for text in field.sample] or items
+    if fields_named(fields, IMAGE, source.image_column) or all(map(split_called, sample)):
+        return False  # records under a key
+    are_lists = not keys and not fields and all(isinstance(v, list) for v in sample.values())
     phrases = sum(isinstance(text, str) and (" " in text or not text.isascii()) for text in texts)
-    are_phrases = 2 * phrases > len(texts) and not any(type(v) is dict for v in sample.values())
-    if (
-        has_suffixes
-        or are_lists
+    are_phrases = 2 * phrases > len(texts) and dict not in map(type, sample.values())
+    return any(map(could_be_caption, texts)) and (
+        are_lists
         or (are_phrases and (is_meant or annotations.images.could_hold(list(sample))))
         or all(map(annotations.images.has, sample))
-    ):
-        return [{image: name, caption: value} for name, value in document.items()]
-    return None
-
-
-def _with_name(value: object, image_key: str, name: str) -> object:
-    if not isinstance(value, dict):
-        return value
-    others = image_keys(value)
-    return {key: item for key, item in value.items() if key not in others} | {image_key: name}
+    )
 
 
 def _holds_image_names(values: Iterable[object]) -> bool:
@@ -198,7 +254,7 @@ def _holds_image_names(values: Iterable[object]) -> bool:
     return bool(first) and all(isinstance(each, str) and is_image_name(each) for each in first)
 
 
-def _first_object(value: object) -> dict[str, Any]:
+def _first_object(value: object) -> Record:
     return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
 
 

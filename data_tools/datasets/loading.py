@@ -9,6 +9,7 @@ from pathlib import Path
 
 from data_tools.datasets.annotations import Annotations, Entry
 from data_tools.datasets.copies import with_same_bytes, with_same_captions
+from data_tools.datasets.filters import check_one_language
 from data_tools.datasets.findings import Findings, describe, enumerate_cases
 from data_tools.datasets.folders import find_annotation_files, note_passed_over, read_likeliest
 from data_tools.datasets.formats import read_annotations
@@ -16,11 +17,7 @@ from data_tools.datasets.image_files import MAX_DEPTH, ImageFolder, unique_names
 from data_tools.datasets.records import SPLITS, Dataset, DataSource, Example, Split
 from data_tools.datasets.scenes import built_in_scenes
 from data_tools.datasets.split_folders import splits_of_folders
-from data_tools.datasets.split_lists import (
-    apply_other_lists,
-    apply_plain_lists,
-    find_split_lists,
-)
+from data_tools.datasets.split_lists import apply_lists
 from data_tools.datasets.splits import seeded_splits, split_in_name
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
@@ -41,7 +38,7 @@ def load_dataset(
     examples = read_examples(source, findings, need_images=need_images, need_splits=need_splits)
     if findings.errors:
         raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
-    return Dataset(examples, describe(findings.warnings, CASES_SHOWN))
+    return Dataset(examples, describe(findings.warnings, CASES_SHOWN), findings.states_splits)
 
 
 def open_dataset(
@@ -86,16 +83,18 @@ def read_examples(
     written_paths = {name: written for written, name in names.items()}
 
     if not _has_splits(entries):
-        apply_plain_lists(
-            find_split_lists(data, findings.read[0]), entries, source.encoding, findings
-        )
-        if need_splits:
-            _search_for_splits(source, data, entries, written_paths, images, findings)
+        apply_lists(source, data, entries, findings, search=need_splits)
+        if need_splits and entries and not _has_splits(entries):
+            _search_folders(source, data, entries, written_paths, images, findings)
         if _has_splits(entries) and not any("train" in each.splits for each in entries.values()):
             for entry in entries.values():
                 entry.splits = entry.splits or {"train"}
     if candidates:
         note_passed_over(data, candidates, entries, findings)
+    if findings.unmatched and not entries:
+        raise InputError(f"No record fits --where: {enumerate_cases(findings.unmatched, most=3)}.")
+    if not (source.literal or source.keep_copies):
+        check_one_language(source.where, data, findings)
     entries = _usable(entries, data, findings)
 
     paths: dict[str, Path] = {}
@@ -107,34 +106,23 @@ def read_examples(
         raise InputError("\n".join([f"{data} holds no image with a caption.", *faults]))
 
     def copies_among(names: list[str]) -> list[list[str]]:
-        """The files count even if only features are needed, or the two would be split apart."""
         if source.keep_copies or source.literal or not need_splits:
             return []
-        inside = defaultdict(list)
-        for name in names:
-            inside[entries[name].digest].append(name)
-        outside = inside.pop(None, [])
-        files = {}
-        if (
-            data.is_dir()
-            or source.images
-            or images.seems_to_hold([written_paths[n] for n in outside])
-        ):
-            for name in outside:
-                file = paths.get(name) or entries[name].file
-                if found := [file] if file else images.find(written_paths[name], name):
-                    files[name] = found[0]
-        captions = {name: entries[name].captions for name in names}
-        return [*inside.values(), *with_same_bytes(files), *with_same_captions(captions)]
+        written = [written_paths[name] for name in names]
+        may_search = data.is_dir() or source.images or images.seems_to_hold(written)
+        return _copies(
+            {n: entries[n] for n in names}, written_paths, images if may_search else None
+        )
 
     splits = _settle_splits(entries, source.split_seed, copies_among, data, findings)
     return tuple(
         Example(
             name=name,
-            id=min(entry.ids, key=str, default=name),
+            id=min(entry.ids, key=str) if len(entry.ids) > 1 else next(iter(entry.ids), name),
             path=paths.get(name),
             split=splits[name],
             captions=tuple(sorted(entry.captions)),
+            other_id=min(entry.other_ids) if len(entry.other_ids) == 1 else None,
         )
         for name, entry in entries.items()
     )
@@ -164,7 +152,7 @@ def _merged(
                 entry.splits.add(split)
             is_namesake = split and not folder and mentions[written] > 1
             path = f"{folder}/{written}" if folder else written
-            if is_namesake and (entry.file or images.find_in_split(written, split)):
+            if is_namesake and (entry.stored or images.find_in_split(written, split)):
                 path = f"{split}/{written}"
             own_paths[path] = written
             if (earlier := merged.setdefault(path, entry)) is not entry:
@@ -176,7 +164,7 @@ def _has_splits(entries: dict[str, Entry]) -> bool:
     return any(entry.splits for entry in entries.values())
 
 
-def _search_for_splits(
+def _search_folders(
     source: DataSource,
     data: Path,
     entries: dict[str, Entry],
@@ -184,10 +172,7 @@ def _search_for_splits(
     images: ImageFolder,
     findings: Findings,
 ) -> None:
-    """In other lists, and then in the images' folders. If there are none, say what came near."""
-    apply_other_lists(source, data, entries, findings)
-    if _has_splits(entries) or not entries:
-        return
+    """Take the splits from the images' folders. If there are none, say what came near."""
     file = findings.read[0]
     # A file of one split may draw on several folders, as Karpathy's training split of COCO does.
     if (own := split_in_name(file.name) if file.is_file() else None) is None:
@@ -203,7 +188,25 @@ def _search_for_splits(
             f"{file}: it seems to be a {own} split, but all splits are drawn from it",
             f"--split-seed {source.split_seed}",
         )
+    if source.literal and findings.split_doubts:
+        findings.note_literal("only plainly named lists and columns give splits")
     findings.absorb(Findings(warnings=findings.split_doubts))
+
+
+def _copies(
+    entries: dict[str, Entry], written_paths: dict[str, str], images: ImageFolder | None
+) -> list[list[str]]:
+    """The files count even if only features are needed, so that all commands split alike."""
+    by_digest, files = defaultdict(list), {}
+    for name, entry in entries.items():
+        if entry.stored and entry.stored.digest:
+            by_digest[entry.stored.digest].append(name)
+        elif entry.stored:
+            files[name] = entry.stored.file
+        elif images and (found := images.find(written_paths[name], name)):
+            files[name] = found[0]
+    captions = {name: entry.captions for name, entry in entries.items()}
+    return [*by_digest.values(), *with_same_bytes(files), *with_same_captions(captions)]
 
 
 def _usable(entries: dict[str, Entry], data: Path, findings: Findings) -> dict[str, Entry]:
@@ -239,7 +242,7 @@ def _find_files(
 
     def find(name: str, entry: Entry) -> list[Path]:
         written = written_paths[name]
-        files = [entry.file] if entry.file else images.find(written, name)
+        files = [entry.stored.file] if entry.stored else images.find(written, name)
         if len(files) != 1 and entry.splits:  # each split may have a folder of its own
             own = own_paths.get(written, written)
             in_split = images.find_in_split(own, min(entry.splits))
@@ -264,7 +267,7 @@ def _find_files(
     paths = {name: files[0] for name, files in found.items() if files}
     first_names: dict[Path, str] = {}
     for name, path in paths.items():
-        if (first := first_names.setdefault(path, name)) != name and not entries[name].file:
+        if (first := first_names.setdefault(path, name)) != name and not entries[name].stored:
             fault = f"{root}: one file is named in two ways (spell it the same in every row)"
             findings.refuse(fault, f"{first} = {name}")
     return paths
@@ -278,6 +281,7 @@ def _settle_splits(
     findings: Findings,
 ) -> dict[str, Split]:
     splits = {name: min(entry.splits) for name, entry in entries.items() if entry.splits}
+    findings.states_splits = bool(splits)
     if not splits:
         return seeded_splits(entries, seed, copies=copies_among(list(entries)))
     if "val" not in splits.values():

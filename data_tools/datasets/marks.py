@@ -1,4 +1,4 @@
-"""Start and end marks, such as `<start> … <end>`, which other trainers put around captions."""
+"""What trainers and chat models put around captions: marks such as `<end>`, and colour codes."""
 
 import re
 from collections import Counter
@@ -7,11 +7,24 @@ from dataclasses import dataclass, replace
 
 SAMPLE_SIZE = 200
 
+_DROPPED = "start and end marks around the captions are dropped"
 _ROLE = r"(?:start|begin|end|stop)"
-# These are marks wherever they stand, since no sentence has them.
+# No sentence has these, so they are dropped wherever they stand.
+_TOKEN = (
+    r"<[|｜][\w▁]{1,30}[|｜]?>|<\w{1,20}\|>|\[/?INST\]"
+    rf"|(?i:</?(?:s|[bes]os|eo[tmu]|pad|{_ROLE}(?:_?of\w{{1,16}})?)>)"
+)
 _NAMED = (
-    rf"(?i:[<\[{{#_|]{{1,2}}/?(?:[se]|[bes]os|cls|sep|pad|go|{_ROLE}\w{{0,12}})[>\]}}#_|]{{1,2}}"
-    rf"|\b(?:{_ROLE}[_-]?(?:seq|sequence|token)|seq[_-]?{_ROLE}|xx[be]os)\b)"
+    rf"(?:{_TOKEN}|(?i:(?:[<\[{{#]|(?<!\w)[_|])[<\[{{#_|]?/?"
+    rf"(?:[se]|[bes]os|cls|sep|pad|go|{_ROLE}\w{{0,12}})[>\]}}#_|]{{1,2}}"
+    rf"|\b(?:{_ROLE}[_-]?(?:seq|sequence|token)|seq[_-]?{_ROLE}|xx[be]os)\b))"
+)
+_TOKENS = re.compile(_TOKEN)
+# As a terminal gets them, and as a log spells them.
+_TERMINAL_CODE = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033))\[[0-9;?]*[A-Za-z]")
+_BEFORE_THE_ANSWER = re.compile(
+    r"<\|im_start\|>\s?assistant|assistant<\|end_header_id\|>|<start_of_turn>\s?model"
+    r"|<\|assistant\|>|\[/INST\]|</think>"
 )
 _NAMED_START, _NAMED_END = re.compile(rf"(?:{_NAMED}\s*)+"), re.compile(rf"{_NAMED}[ .]*$")
 _LONGEST_MARK = 80
@@ -22,7 +35,7 @@ _OPENS_A_SENTENCE = re.compile(r"[A-Z].*|an?|the")
 
 
 @dataclass(frozen=True)
-class Marks:
+class _Marks:
     start: re.Pattern[str]
     end: re.Pattern[str]
     shown: str
@@ -40,21 +53,39 @@ class Marks:
                 break
         return text[start:end].strip()
 
-    @property
-    def fault(self) -> str:
-        if self.is_certain:
-            return "start and end marks around the captions are dropped"
-        return "captions have what may be start and end marks (if so, remove them)"
+
+def without_marks(captions: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The captions' own words, and a warning for each kind of mark with a sample of it."""
+    faults = {}
+    odd = [text for text in captions if "<" in text or "[" in text]
+    if code := next(filter(None, map(_TERMINAL_CODE.search, odd)), None):
+        faults["a terminal's codes in the captions are dropped"] = code[0]
+        captions = [_TERMINAL_CODE.sub("", text) for text in captions]
+    if opening := next(filter(None, map(_BEFORE_THE_ANSWER.search, odd)), None):
+        faults["what stands before a chat model's answer is dropped"] = opening[0]
+        captions = [_BEFORE_THE_ANSWER.split(text)[-1].strip() for text in captions]
+    shown = []
+    if (marks := _find_marks(captions)) and marks.is_certain:
+        shown, captions = [marks.shown], list(map(marks.remove_from, captions))
+    if odd and (tokens := {token for text in captions for token in _TOKENS.findall(text)}):
+        shown += sorted(tokens)[:3]
+        captions = [_TOKENS.sub(" ", text).strip() for text in captions]
+        marks = _find_marks(captions)
+    if shown:
+        faults[_DROPPED] = " ".join(shown)
+    if marks and not marks.is_certain:
+        faults["captions have what may be start and end marks (if so, remove them)"] = marks.shown
+    return captions, faults
 
 
-def find_marks(captions: Sequence[str]) -> Marks | None:
+def _find_marks(captions: Sequence[str]) -> _Marks | None:
     sample = [text.strip() for text in captions[:: len(captions) // SAMPLE_SIZE + 1] if text]
     shared = _shared_first_and_last_words(sample)
     return shared if shared and shared.is_certain else _named_marks(sample) or shared
 
 
-def _named_marks(sample: Sequence[str]) -> Marks | None:
-    marks = Marks(_NAMED_START, _NAMED_END, "", True)
+def _named_marks(sample: Sequence[str]) -> _Marks | None:
+    marks = _Marks(_NAMED_START, _NAMED_END, "", True)
     marked = [text for text in sample if marks.remove_from(text) != text]
     if len(marked) <= len(sample) // 20:
         return None
@@ -62,7 +93,7 @@ def _named_marks(sample: Sequence[str]) -> Marks | None:
     return replace(marks, shown=shown, is_certain=2 * len(marked) >= len(sample))
 
 
-def _shared_first_and_last_words(sample: Sequence[str]) -> Marks | None:
+def _shared_first_and_last_words(sample: Sequence[str]) -> _Marks | None:
     """Marks of any other spelling wrap nearly every caption, and are hardly ever inside one."""
     rows = [words for text in set(sample) if len(words := _WORDS.findall(text)) > 2]
     if len(rows) < 2:
@@ -86,4 +117,4 @@ def _shared_first_and_last_words(sample: Sequence[str]) -> Marks | None:
         return None
     start, end = (rf"(?:(?<!\w)|(?=\W)){re.escape(w)}(?:(?!\w)|(?<=\W))" for w in (first, last))
     shown = f"{first[:40]} {last[:40]}"
-    return Marks(re.compile(start), re.compile(f"{end}$"), shown, is_certain)
+    return _Marks(re.compile(start), re.compile(f"{end}$"), shown, is_certain)

@@ -10,11 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from data_tools.datasets.annotations import Annotations, as_id, tidy_path
-from data_tools.datasets.cells import StoredImage
-from data_tools.datasets.columns import caption_keys, choose_columns, flag_keys, image_keys
-from data_tools.datasets.json_records import read_records
-from data_tools.datasets.split_columns import suggests_a_split
+from data_tools.datasets.annotations import Annotations, Records, StoredImage, as_id
+from data_tools.datasets.columns import IMAGE, keys_named
+from data_tools.datasets.fields import Record
+from data_tools.datasets.image_files import tidy_path
 from data_tools.errors import InputError
 from data_tools.extras import import_extra
 from data_tools.io.progress import progress_bar
@@ -23,6 +22,8 @@ from data_tools.io.text_files import MAX_LINES
 
 _IMAGES_AT_A_TIME = 16
 _BUFFER_BYTES = 2**20
+# Embeddings, boxes and tokens, which would take most of the time and memory.
+_BULKY_TYPE = re.compile(r"\w*list<\w+: (\w*list<\w+: (?!struct)|(half)?float|double|u?int)")
 
 
 def read_parquet(annotations: Annotations) -> None:
@@ -43,37 +44,51 @@ def read_parquet(annotations: Annotations) -> None:
             f"{path} is damaged, or is no Parquet file ({error}). Fetch it again, and with "
             "`git lfs pull` if it is in a Git repository."
         ) from error
-    source = replace(annotations.source, image_column=image_key)
-    rows = [(f"row {number}", record) for number, record in enumerate(records, start=1)]
-    read_records(rows, replace(annotations, source=source))
+    if image_key:  # the flag may have named the column of the images' names
+        annotations = replace(annotations, source=replace(annotations.source, image_column=None))
+    annotations.add(Records(list(enumerate(records, start=1)), "row {}", image_key))
 
 
-def _records(file: Any, annotations: Annotations) -> tuple[list[dict[str, Any]], str]:
-    source, schema = annotations.source, file.schema_arrow
+def _records(file: Any, annotations: Annotations) -> tuple[list[Record], str | None]:
+    """The rows, and the column with the images if they are inside the file."""
     if file.metadata.num_rows > MAX_LINES:
         raise InputError(
             f"{annotations.path} is past the limit of {MAX_LINES:,} rows. Give a part of it."
         )
-    binary = [field.name for field in schema if "binary" in str(field.type)]
-    texts = [name for name in schema.names if name not in binary]
-    pictures = image_keys(binary, source.image_column) or image_keys(binary)
-    if not pictures and not image_keys(texts, source.image_column):
-        pictures = binary
-    # A column of names beside the images is no rival to them.
-    names = image_keys(texts, source.image_column) or image_keys(texts)
-    if len(pictures) == 1 and (not source.image_column or image_keys(texts, source.image_column)):
-        source = replace(source, image_column=pictures[0])
-    image_key = schema.names[choose_columns(schema.names, source, str(annotations.path)).image]
+    wanted, schema = annotations.source.image_column, file.schema_arrow
+    types = {field.name: str(field.type) for field in schema}
+    binary = [name for name in types if "binary" in types[name]]
+    texts = [name for name in types if name not in binary and not _BULKY_TYPE.match(types[name])]
+    records = file.read(texts).to_pylist()
+    for name, labels in _class_labels(schema).items():
+        for record in records:
+            if type(number := record.get(name)) is int:
+                record[name] = labels[number] if 0 <= number < len(labels) else None
 
-    wanted = [*caption_keys(texts, source.caption_column), *flag_keys(texts), *names]
-    wanted += filter(suggests_a_split, texts)
-    records = file.read(list(dict.fromkeys(wanted))).to_pylist()
-    if image_key in binary:
-        for record, images in zip(records, _stored(file, image_key, annotations), strict=True):
-            name = as_id(record[names[0]]) if names and len(images) == 1 else None
-            written = None if name is None else str(name)
-            record[image_key] = [_named(stored, own, written) for stored, _, own in images]
-    return records, image_key
+    # A column of names beside the images is no rival to them.
+    names = keys_named(texts, IMAGE, wanted) or keys_named(texts, IMAGE)
+    pictures = keys_named(binary, IMAGE, wanted) or keys_named(binary, IMAGE)
+    pictures = pictures or [name for name in binary if not names or "bytes: " in types[name]]
+    if len(pictures) > 1:
+        raise InputError(
+            f"{annotations.path}: several columns hold images: {', '.join(pictures[:8])}. "
+            "Choose one with --image-column."
+        )
+    if not pictures or not keys_named([*texts, *binary], IMAGE, wanted or pictures[0]):
+        return records, None
+    for record, images in zip(records, _stored(file, pictures[0], annotations), strict=True):
+        given = as_id(record[names[0]]) if names and len(images) == 1 else None
+        written = None if given is None else str(given)
+        record[pictures[0]] = [_named(stored, own, written) for stored, _, own in images]
+    return records, pictures[0]
+
+
+def _class_labels(schema: Any) -> dict[str, list[str]]:
+    """Hugging Face stores a column of labels as numbers, and their names in the file's metadata."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: list(each["names"]) for name, each in features.items() if "names" in each}
+    return {}
 
 
 def _named(stored: str | None, own_name: str | None, name: str | None) -> object:

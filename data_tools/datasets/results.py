@@ -1,22 +1,34 @@
-"""COCO results files: a JSON list of {"image_id": …, "caption": …}, one for each image."""
+"""Results files: one caption for each image, as SimNet and other systems write them."""
 
+import csv
+import io
 import json
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
-from data_tools.datasets.columns import image_keys
+from data_tools.datasets.annotations import as_id
+from data_tools.datasets.columns import CAPTION, IMAGE, keys_named, plain
 from data_tools.datasets.findings import enumerate_cases
-from data_tools.datasets.image_files import coco_number, is_image_name
-from data_tools.datasets.marks import SAMPLE_SIZE, find_marks
+from data_tools.datasets.formats import format_suffix
+from data_tools.datasets.image_files import coco_number, is_image_name, tidy_path
+from data_tools.datasets.marks import SAMPLE_SIZE, without_marks
 from data_tools.datasets.records import Example
+from data_tools.datasets.sidecars import pair_with_images
 from data_tools.errors import InputError
+from data_tools.io.images import walk_visible
 from data_tools.io.progress import warn
 from data_tools.io.storage import write_output
-from data_tools.io.text_files import read_json
+from data_tools.io.text_files import (
+    csv_text,
+    is_json,
+    is_json_lines,
+    json_lines,
+    parse_json,
+    read_text,
+)
 
 __all__ = ["ImageId", "match_results", "read_results", "write_results"]
 
@@ -24,6 +36,7 @@ ImageId: TypeAlias = int | str
 
 _EXAMPLE = '{"image_id": 42, "caption": "a dog runs"}'
 _MAX_FOLDERS = 30
+_AS_UTF8 = "Save it as UTF-8."  # --encoding is for the references
 
 
 class _Results(dict[ImageId, str]):
@@ -42,24 +55,20 @@ def write_results(path: Path, captions: Mapping[Any, str]) -> None:
 
 
 def read_results(path: Path) -> dict[ImageId, str]:
-    """Other keys, such as "score", are ignored."""
-    try:
-        entries = read_json(path)
-    except InputError as error:
-        # --encoding is for the references, so it is no remedy here.
-        raise InputError(re.sub(", or name its encoding.*", ".", str(error))) from error
-    if not isinstance(entries, list) or not entries:
-        raise InputError(f"{path} holds no list of results. It must be like [{_EXAMPLE}, …].")
-    captions = _Results()
-    for number, entry in enumerate(entries, start=1):
+    """Other keys, such as "score", are ignored. Of an n-best list, the first caption counts."""
+    captions, previous = _Results(), None
+    for number, entry in enumerate(_entries(path), start=1):
         image, caption = _read_entry(entry, f"{path}, entry {number}")
+        if image == previous and "log_probability" in entry:
+            continue
         if image in captions:
             raise _repeated(path, number, image, list(captions).index(image) + 1)
-        captions[image] = caption
-        if len(entry) > 2:
-            keys = image_keys(key for key in entry if key != "image_id")
-            if keys and isinstance(name := entry[keys[0]], str) and name.strip():
-                captions.file_names[image] = name
+        captions[image], previous = caption, image
+        keys = keys_named(entry.keys() - {"image_id"}, IMAGE) if "image_id" in entry else []
+        if keys and isinstance(name := entry[min(keys)], str) and name.strip():
+            captions.file_names[image] = name
+    if not captions:
+        raise InputError(f"{path} holds no list of results. It must be like [{_EXAMPLE}, …].")
     return captions
 
 
@@ -68,6 +77,7 @@ def match_results(
 ) -> dict[ImageId, str]:
     """Key the results in `path` by their examples' ids, and drop their start and end marks."""
     references = _References(examples)
+    references.use_other_ids(path, list(captions))
     file_names = captions.file_names if isinstance(captions, _Results) else {}
     matched: dict[ImageId, str] = {}
     unknown_names = []
@@ -113,8 +123,30 @@ class _References:
         self._by_name |= {example.name: example for example in examples}
         self._by_number = _if_unique([coco_number(each.name) for each in examples], examples)
 
+        self._examples = examples
+
+    def use_other_ids(self, path: Path, images: Sequence[ImageId]) -> None:
+        """Go by the ids that the references state beside the names, if all results have one."""
+        stated = [each.other_id[1] if each.other_id else None for each in self._examples]
+        by_id = _if_unique(stated, self._examples)
+        if not all(str(image) in by_id for image in images) or all(
+            image in self.id_counts or str(image) in self._by_number for image in images
+        ):
+            return
+        named = [self.find(image) for image in images]
+        for image, example in zip(images, named, strict=True) if all(named) else ():
+            other = by_id[str(image)]
+            key = other.other_id[0] if other.other_id else ""
+            if example and example is not other and plain(key) != "imageid":
+                raise InputError(
+                    f"{path}: image {_shown(image)} may be {example.name} or, by the references' "
+                    f"{key!r}, {other.name}. For the second, add --image-column {key}. For the "
+                    "first, write the file names in the results."
+                )
+        self._by_id = by_id
+
     def find(self, image: ImageId, by_id: bool = True) -> Example | None:
-        parts = unicodedata.normalize("NFC", str(image)).strip().replace("\\", "/").split("/")
+        parts = tidy_path(str(image)).split("/")
         for start in range(max(0, len(parts) - _MAX_FOLDERS), len(parts)):
             ending = "/".join(parts[start:])
             if found := (by_id and self._by_id.get(ending)) or self._by_name.get(ending):
@@ -140,28 +172,87 @@ def _if_unique(keys: Sequence[object], examples: Sequence[Example]) -> dict[str,
 def _without_marks(
     path: Path, captions: dict[ImageId, str], examples: Sequence[Example]
 ) -> dict[ImageId, str]:
-    if not (marks := find_marks([captions[image] for image in sorted(captions, key=str)])):
-        return captions
+    images = sorted(captions, key=str)
+    bare, faults = without_marks([captions[image] for image in images])
     # What opens or closes the references too is their wording, or was kept on purpose.
     sample = [text for example in examples[:SAMPLE_SIZE] for text in example.captions]
-    if sum(marks.remove_from(text) != text for text in sample) > len(sample) // 10:
-        return captions
-    warn(f"{path}: {marks.fault}: {marks.shown}")
-    if not marks.is_certain:
-        return captions
-    return {image: marks.remove_from(caption) for image, caption in captions.items()}
+    for marks in map(str.split, faults.values()):
+        if (
+            sum(text.startswith(marks[0]) or text.endswith(marks[-1]) for text in sample)
+            > len(sample) // 10
+        ):
+            return captions
+    for fault, shown in faults.items():
+        warn(f"{path}: {fault}: {shown}")
+    return captions | dict(zip(images, bare, strict=True))
+
+
+def _entries(path: Path) -> Iterator[Any]:
+    if path.is_dir():
+        listing = dict(walk_visible(path))
+        pairs = pair_with_images(listing, listing)
+        texts = [folder / name for folder in listing for name in listing[folder]]
+        for file in (
+            file for file in texts if file.suffix == ".txt" and (file in pairs or not pairs)
+        ):
+            image = pairs[file][1][0] if pairs else file.with_suffix("")
+            first, *others = read_text(file, remedy=_AS_UTF8).strip().split("\n")
+            if others:
+                warn(f"{path}: only the first line of each text file is scored")
+            yield {"image": image.as_posix(), "caption": first}
+        return
+    text, suffix = read_text(path, remedy=_AS_UTF8), format_suffix(path)
+    if is_json_lines(text, suffix):
+        yield from (value for _, value in json_lines(text, path))
+    elif is_json(text, suffix):
+        yield from _in_document(parse_json(text, path, unique_keys=True))
+    else:
+        yield from _in_table(text, path)
+
+
+def _in_document(document: Any) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else []
+    if keys_named(document, IMAGE) and keys_named(document, CAPTION):
+        return [document]
+    if lists := [key for key in ("annotations", "results", "predictions") if key in document]:
+        return _in_document(document[lists[0]])
+    # COCO's scorers take {id: [caption]} and {id: [{"caption": caption}]}.
+    values = (v[0] if isinstance(v, list) and len(v) == 1 else v for v in document.values())
+    entries = (value if isinstance(value, dict) else {"caption": value} for value in values)
+    return [entry | {"image_id": key} for key, entry in zip(document, entries, strict=True)]
+
+
+def _in_table(text: str, path: Path) -> Iterator[dict[str, Any]]:
+    """A table with a header, or the lines of a name, a tab and a caption that `caption` prints."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    for separator in ",\t;":
+        header = [name.strip(' "') for line in lines[:1] for name in line.split(separator)]
+        if keys_named(header, IMAGE) and keys_named(header, CAPTION):
+            rows = csv.reader(io.StringIO(text.lstrip()), delimiter=separator, strict=True)
+            try:
+                for row in filter(any, list(rows)[1:]):
+                    if any(row[len(header) :]):
+                        raise csv.Error(f"the row of {row[0][:80]} has more cells than the header")
+                    yield dict(zip(header, map(csv_text, row), strict=False))
+            except csv.Error as error:
+                raise InputError(f"{path}: {error}. Mend the captions' quotation marks.") from error
+            return
+    for line in lines:
+        entry = dict(zip(("image", "caption", "log_probability"), line.split("\t"), strict=False))
+        yield {key: cell.removesuffix(" [unfinished]") for key, cell in entry.items()}
 
 
 def _read_entry(entry: Any, place: str) -> tuple[ImageId, str]:
-    if not isinstance(entry, dict) or not {"image_id", "caption"} <= entry.keys():
+    keys = entry if isinstance(entry, dict) else {}
+    images = ["image_id"] if "image_id" in keys else keys_named(keys, IMAGE)
+    texts = ["caption"] if "caption" in keys else keys_named(keys, CAPTION)
+    if len(images) != 1 or len(texts) != 1:
         raise InputError(f'{place}: it needs "image_id" and "caption", as in {_EXAMPLE}.')
-    image, caption = entry["image_id"], entry["caption"]
-    if isinstance(image, float) and image.is_integer():  # as pandas and spreadsheets write them
-        image = int(image)
-    if type(image) not in (int, str):
-        raise InputError(
-            f'{place}: "image_id" must be an integer or a file name, not {_shown(image)}.'
-        )
+    image, caption = as_id(entry[images[0]]), entry[texts[0]]
+    if image is None:
+        shown = _shown(entry[images[0]])
+        raise InputError(f'{place}: "image_id" must be an integer or a file name, not {shown}.')
     if not isinstance(caption, str):
         raise InputError(
             f'{place}: "caption" must be one string, not {_shown(caption)}. For none, write "".'

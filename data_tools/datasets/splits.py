@@ -22,7 +22,9 @@ _JUST_A_SPLIT = re.compile(
 
 
 def as_split(value: object) -> Split | None:
-    return SPLIT_SPELLINGS.get(value.strip().lower()) if isinstance(value, str) else None
+    if not isinstance(value, str):
+        return None
+    return SPLIT_SPELLINGS.get(value) or SPLIT_SPELLINGS.get(value.strip().lower())
 
 
 def split_called(name: str) -> Split | None:
@@ -53,7 +55,7 @@ def seeded_splits(
     """
     firsts = first_names(copies)
     draws = {name: _draw(name, seed) for name in names if firsts.get(name, name) == name}
-    ranked = sorted(draws, key=lambda name: (draws[name], name))
+    ranked = sorted(sorted(draws), key=draws.__getitem__)
     share = min(HELD_OUT_SHARE, HELD_OUT_IMAGES / max(len(ranked), 1))
     expected = share * len(ranked)
 

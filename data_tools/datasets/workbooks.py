@@ -21,7 +21,7 @@ def read_workbook(annotations: Annotations) -> None:
     """The sheets that are named after splits, or else the first that holds captions."""
     path, sheets, failures = annotations.path, {}, {}
     for name, rows in _sheets(path).items():
-        sheet = annotations.part(Path(f"{path}, sheet {name}"))
+        sheet = annotations.part(Path(f"{path}, sheet {name}"), sheet=name)
         try:
             read_rows(rows, sheet)
             sheets[name] = sheet
@@ -34,11 +34,14 @@ def read_workbook(annotations: Annotations) -> None:
     if len(set(splits.values())) < 2 or not splits.keys() & sheets:
         splits = {}
     chosen = [name for name in sheets if name in splits] or list(sheets)[:1]
+    if any(condition.startswith("sheet=") for condition in annotations.source.where):
+        chosen = list(sheets)
     for name in chosen:
         annotations.take(sheets[name], splits.get(name))
     for name in dict.fromkeys([*sheets, *splits]):
         if name not in chosen:
-            annotations.warn(f"the sheet {chosen[0]!r} is read, and these are passed over", name)
+            fault = f"the sheet {chosen[0]!r} is read (see --where), and these are passed over"
+            annotations.warn(fault, name)
 
 
 def _sheets(path: Path) -> dict[str, list[list[Any]]]:

@@ -5,11 +5,15 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
+
+import numpy as np
 
 from data_tools.errors import InputError
 from data_tools.io.shards import file_size, open_file
@@ -19,11 +23,13 @@ MAX_FILE_BYTES = 2 * 1024**3
 MAX_LINES = 20_000_000
 MAX_VALUES = 100_000_000
 
-_NO_SEPARATORS = bytes(set(range(256)) - set(b"\n\r\t,;|"))
 _SHORTEN = "Give a part of it."
 
 # Not strict: a tab or a line break typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
+_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
+_STARTS_LIKE_JSON = re.compile(r'\s*+\[?\s*+\{\s*+"')
+_OBJECT_ON_EACH_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 _ENCODING_REMEDY = (
     "Save it as UTF-8, or name its encoding if all of the data has it, as in --encoding cp1252 or "
     "--encoding utf-16."
@@ -105,10 +111,10 @@ def _check_size(path: Path, max_lines: int) -> None:
         with _unpacked(path) as file:
             while size <= MAX_FILE_BYTES and (chunk := file.read(2**20)):
                 size += len(chunk)
-                separators = chunk.translate(None, _NO_SEPARATORS)
-                feeds += separators.count(b"\n")
-                returns += separators.count(b"\r")
-                values += len(separators)
+                codes = np.frombuffer(chunk, np.uint8)
+                counts = [int(np.count_nonzero(codes == code)) for code in b"\n\r\t,;|"]
+                feeds, returns = feeds + counts[0], returns + counts[1]
+                values += sum(counts)
                 if max(feeds, returns) > max_lines:
                     raise InputError(f"{path} is past the limit of {max_lines:,} lines. {_SHORTEN}")
                 if values > MAX_VALUES:
@@ -119,14 +125,47 @@ def _check_size(path: Path, max_lines: int) -> None:
         raise InputError(f"{path} is larger than the limit of 2 GiB for a text file. {_SHORTEN}")
 
 
+def is_json(text: str, suffix: str) -> bool:
+    """Whether a file is a JSON document or JSON Lines, by its name or else by how it starts."""
+    return suffix in (".json", *_JSON_LINES) or _STARTS_LIKE_JSON.match(text) is not None
+
+
+def is_json_lines(text: str, suffix: str) -> bool:
+    is_one_list = re.match(r"\s*\[", text) is not None
+    has_lines = text.find("\n", 0, -1) >= 0  # or the pattern would search all of a document
+    return (suffix in _JSON_LINES and not is_one_list) or bool(
+        has_lines and _OBJECT_ON_EACH_LINE.match(text)
+    )
+
+
+def json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            yield number, parse_json(line.removeprefix("\ufeff"), path, number)
+
+
 def read_json(path: Path, encoding: str = "utf-8") -> Any:
     return parse_json(read_text(path, encoding), path)
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+def parse_json(text: str, path: Path, first_line: int = 1, unique_keys: bool = False) -> Any:
     """Parse `text`, which starts at `first_line` of `path`."""
+
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{path}: the key {key[:200]!r} is repeated. Keep one.")
+        return found
+
     try:
-        return _JSON.decode(text)
+        return (
+            json.loads(text, strict=False, object_pairs_hook=checked)
+            if unique_keys
+            else _JSON.decode(text)
+        )
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
@@ -154,6 +193,11 @@ def csv_line(cells: Iterable[Any]) -> str:
         for cell in cells
     )
     return line.getvalue().removesuffix("\r\n")
+
+
+def csv_text(cell: str) -> str:
+    """The text that `csv_line` was given for a cell."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:

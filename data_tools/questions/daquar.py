@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from data_tools.datasets.annotations import tidy_path
 from data_tools.datasets.findings import Findings
-from data_tools.datasets.image_files import ImageFolder
+from data_tools.datasets.image_files import ImageFolder, tidy_path
 from data_tools.datasets.records import Split
 from data_tools.datasets.split_lists import find_split_lists
 from data_tools.datasets.splits import seeded_splits, split_in_name

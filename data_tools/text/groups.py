@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 from data_tools.datasets import Example
-from data_tools.datasets.marks import find_marks
+from data_tools.datasets.marks import without_marks
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
 from data_tools.io.text_files import parse_json, read_text
@@ -43,14 +43,14 @@ def read_groups(path: Path, encoding: str = "utf-8") -> list[Example]:
             groups.append(Example(name, name, None, "train", captions))
     if not groups:
         raise InputError(f"{path} holds no captions. Write one on each line.")
-    if marks := find_marks([text for group in groups for text in group.captions]):
-        warn(f"{path}: {marks.fault}: {marks.shown}")
-    if marks and marks.is_certain:
-        bare = ([*filter(_words, map(marks.remove_from, group.captions))] for group in groups)
-        groups = [
-            replace(g, captions=(*texts,)) for g, texts in zip(groups, bare, strict=True) if texts
-        ]
-    return groups
+    bare, faults = without_marks([text for group in groups for text in group.captions])
+    for fault, shown in faults.items():
+        warn(f"{path}: {fault}: {shown}")
+    if not faults:
+        return groups
+    texts = iter(bare)
+    kept = [(group, tuple(filter(_words, islice(texts, len(group.captions))))) for group in groups]
+    return [replace(group, captions=captions) for group, captions in kept if captions]
 
 
 def representative(captions: Sequence[str]) -> str:

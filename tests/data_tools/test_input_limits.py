@@ -77,7 +77,7 @@ def test_refusals_fit_under_a_cap_on_memory_and_time(tmp_path):
         "long.token": (b"a.jpg#0\t" + b"a " * million, "10,000 characters"),
         "hashes.token": (b"a.jpg#0\tA fox\n" + b"#1" * million, "line 2"),
         "braces.txt": (b"{" + b"} " * million, "no header"),
-        "wide.csv": (b"a," * (million // 10), "--caption-column"),
+        "wide.csv": (b"a," * (million // 10), "1,000 columns"),
         "sparse.csv": (b"image,caption" + b",c" * 50_000 + b"\na.jpg" * 50_000, "1,000 columns"),
         "text.txt.gz": (gzipped(b"a dog runs\n", 60), "5,000,000 lines"),
         "text-of-old-macs.txt.gz": (gzipped(b"a\r", 60), "5,000,000 lines"),

@@ -1,16 +1,18 @@
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import example as also
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.datasets import Example
+from data_tools.datasets import DataSource, Example, load_dataset
 from data_tools.datasets.image_ids import images_with_ids
 from data_tools.datasets.results import match_results, read_results, write_results
 from data_tools.errors import InputError
+from data_tools.metrics import score
 
+RESULTS = Path(__file__).parents[1] / "inputs/results"
 SAMPLE = b'[{"image_id": 42, "caption": "a dog"}, {"image_id": "b.jpg", "caption": "caf\xc3\xa9"}]'
 SCALARS = (
     st.none()
@@ -55,10 +57,14 @@ def test_what_is_written_is_read_back_in_order(path, captions):
         st.binary(max_size=3),
     )
 )
+@also(SAMPLE)
 def test_any_bytes_give_captions_or_an_input_error(path, content):
     path.write_bytes(content)
-    with suppress(InputError):
+    try:
         captions = read_results(path)
+    except InputError:
+        assert content != SAMPLE
+    else:
         assert captions
         assert all(type(image) in (int, str) for image in captions)
         assert all(text == text.encode().decode() for text in captions.values())
@@ -85,7 +91,7 @@ def test_marks_float_ids_and_other_keys_are_accepted(path):
     ("content", "message"),
     [
         (b"[]", "holds no list of results"),
-        (b'{"42": "a dog"}', "holds no list of results"),
+        (b'{"42": "a dog", "42": "a cat"}', "'42' is repeated"),
         (SAMPLE[:30], "line 1, column 30: not valid JSON"),
         (SAMPLE.replace(b"\xc3\xa9", b"\xe9"), r"not utf-8 text\. Save it as UTF-8\.$"),
         (b'[{"id": 1, "caption": "a"}]', 'entry 1: it needs "image_id" and "caption"'),
@@ -201,3 +207,70 @@ def test_a_coco_file_gives_its_images_and_their_ids(photos):
     assert images_with_ids([info], folder / "test2014") == {folder / "test2014/a.jpg": 5}
     with pytest.raises(InputError, match=r"1 of its 1 images are not in.*a\.jpg.*--images"):
         images_with_ids([info], folder / "annotations")
+
+
+def matched(results, references, **flags):
+    examples = load_dataset(DataSource(references, **flags), need_images=False).examples
+    captions = match_results(results, read_results(results), examples)
+    return captions, {each.id: each.captions for each in examples if each.id in captions}
+
+
+@pytest.mark.parametrize(
+    ("folder", "references", "warning"),
+    [
+        ("chat-end-marks", "references.csv", "dropped: <|im_end|>\n"),
+        ("id-beside-name", "references.json", ""),
+        ("id-beside-name/nocaps", "nocaps_val.json", ""),
+        ("results-keyed-by-image", "references.json", ""),
+    ],
+)
+def test_each_sample_has_the_score_of_the_clean_results(capsys, folder, references, warning):
+    captions, texts = matched(RESULTS / folder / "results.json", RESULTS / folder / references)
+    cider = score(captions, texts, metrics=["CIDEr"]).corpus["CIDEr"]
+    assert cider == pytest.approx(2.425, abs=5e-4)
+    assert capsys.readouterr().err.rpartition("captions are ")[2] == warning
+
+
+@pytest.mark.parametrize("key", ["id", "imgid"])
+def test_a_number_that_may_be_an_id_or_a_files_name_is_not_guessed(tmp_path, key):
+    records = [{key: 1, "image": "2.jpg", "text": "Fox"}, {key: 2, "image": "1.jpg", "text": "Cat"}]
+    (references := tmp_path / "c.json").write_text(json.dumps(records))
+    (results := tmp_path / "r.json").write_text('{"1": "a fox", "2": "a cat"}')
+    with pytest.raises(InputError, match=f"may be 1.jpg or.*2.jpg.*--image-column {key}"):
+        matched(results, references)
+    assert matched(results, references, image_column=key)[1][1] == ("Fox",)
+    results.write_text('{"1.jpg": "a cat"}')
+    assert matched(results, references)[1] == {"1.jpg": ("Cat",)}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.json", '{"=a.jpg": "a fox, red", "b.jpg": ""}'),
+        ("r.json", '{"=a.jpg": ["a fox, red"], "b.jpg": [{"caption": ""}]}'),
+        ("r.json", '{"annotations": [{"image_id": "=a", "caption": "a fox, red"}, %(b)s]}'),
+        ("r.jsonl", '{"file_name": "x/=a.jpg", "text": "a fox, red"}\n\n%(b)s\n'),
+        ("r.json", '{"image": "=a.jpg", "caption": "a fox, red", "n_best": []}\n%(b)s'),
+        ("r.txt", "x/=a.jpg\ta fox, red [unfinished]\r\nx/b.jpg\t\r\n"),
+        ("r.txt", "=a.jpg\ta fox, red\t-1.00\n=a.jpg\ta cat\t-2.00\nb.jpg\t\t-1.00\n"),
+        (
+            "r.csv",
+            "image,caption,log_probability\n'=a.jpg,\"a fox, red\",-1\n'=a.jpg,x,-2\nb.jpg,,0",
+        ),
+        ("r.csv", "\ufeffImage;Caption\r\n=a.jpg;a fox, red\r\nb.jpg;\r\n;\r\n"),
+    ],
+)
+def test_formats_that_mean_the_same(tmp_path, name, text):
+    other = '{"image_id": "b.jpg", "caption": ""}'
+    (path := tmp_path / name).write_text(text.replace("%(b)s", other), encoding="utf-8")
+    examples = [example("=a.jpg", 1), example("b.jpg", 2)]
+    assert match_results(path, read_results(path), examples) == {1: "a fox, red", 2: ""}
+
+
+@pytest.mark.parametrize("others", [["a.jpg", "b.png", "notes.txt"], []])
+def test_a_folder_of_text_files_is_results(photos, others):
+    folder = photos(*others)
+    (folder / "a.txt").write_text("a fox\na cat\n")
+    (folder / "b.txt").write_text("a dog\n")
+    examples = [example("a.jpg", 1), example("b.png", 2)]
+    assert match_results(folder, read_results(folder), examples) == {1: "a fox", 2: "a dog"}

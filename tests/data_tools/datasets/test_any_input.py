@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -61,17 +60,22 @@ def folder(tmp_path_factory):
 
 
 def gives_records_or_our_error(path, content):
+    """Returns the captions, or None if the file was refused."""
     path.write_bytes(content)
+    found = None
     for need_images in [True, False]:
-        with suppress(InputError):
+        try:
             dataset = load_dataset(DataSource(path, INPUTS / "images"), need_images=need_images)
-            names = [example.name for example in dataset.examples]
-            assert names
-            assert names == sorted(set(names))
-            for example in dataset.examples:
-                assert example.split in SPLITS
-                assert example.captions
-                assert b"\n" not in "".join([example.name, *example.captions]).encode()
+        except InputError:
+            continue
+        found = {example.name: example.captions for example in dataset.examples}
+        assert found
+        assert [example.name for example in dataset.examples] == sorted(found)
+        for example in dataset.examples:
+            assert example.split in SPLITS
+            assert example.captions
+            assert b"\n" not in "".join([example.name, *example.captions]).encode()
+    return found
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".json", ".jsonl", ".token"])
@@ -87,6 +91,9 @@ def test_any_bytes(folder, suffix, content):
 )
 def test_any_damage_to_a_good_file(folder, sample, edits):
     content = bytearray(sample.read_bytes())
+    if not edits and sample.name not in ("cut-short.json", "windows-1252.csv"):
+        found = gives_records_or_our_error(folder / sample.name, bytes(content))
+        assert found["fox.jpg"] == ("A fox jumps, then naps.", "A red fox on grass")
     for position, length, piece in edits:
         start = position % (len(content) + 1)
         content[start : start + length] = piece
@@ -97,6 +104,20 @@ def test_any_damage_to_a_good_file(folder, sample, edits):
 @given(document=documents)
 def test_any_values_in_json(folder, document):
     gives_records_or_our_error(folder / "captions.json", json.dumps(document).encode())
+
+
+@given(
+    keys=st.lists(st.sampled_from(["data", "result", "a/b", "x y", "é"]), max_size=4),
+    wraps=st.lists(st.sampled_from([lambda v: v, lambda v: [v], json.dumps]), min_size=4),
+)
+def test_a_caption_is_reached_at_any_depth(folder, keys, wraps):
+    value = {"words": "A fox", "by": "Ann Lee"}
+    for key, wrap in zip(keys, wraps, strict=False):
+        value = {key: wrap(value)}
+    (folder / "deep.json").write_text(json.dumps([{"image": "fox.jpg"} | value]))
+    for name in ["words", ".".join([*reversed(keys), "words"])]:
+        source = DataSource(folder / "deep.json", caption_column=name)
+        assert load_dataset(source, need_images=False).examples[0].captions == ("A fox",)
 
 
 @given(

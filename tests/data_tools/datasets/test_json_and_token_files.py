@@ -191,16 +191,16 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("c.json", {"annotations": [{"image_id": 1, "bbox": []}]}, "captions_val2017"),
+        ("c.json", {"annotations": [{"image_id": 1, "bbox": []}]}, "--caption-column:\n"),
         ("c.json", {"annotations": [FOX, {"caption": "Red"}]}, r"'image_id'.*annotations\[1\]"),
         ("c.json", {"annotations": [FOX | {"caption": "\ud800"}]}, "not text"),
         ("c.json", {"annotations": {}}, "must be lists"),
         ("c.json", {"info": 1}, "known layout"),
         ("c.json", {"en": RECORDS, "de": RECORDS}, "several keys.*a.jpg again under 'de'"),
         ("c.json", {"image": ["a.jpg"], "text": ["A", "B"]}, "1 in 'image', 2 in 'text'"),
-        ("c.json", {"Bild": ["a.jpg"], "Titel": ["A fox"]}, "'Bild', 'Titel'.*--image-column"),
-        ("c.json", {"a.jpg": {"en": "A fox"}}, "'en'.*--caption-column"),
-        ("c.json", {"data": [{"image": "a.jpg", "en": "A"}]}, "under 'data'.*--caption-column"),
+        ("c.json", {"Bild": ["a.jpg"], "Titel": ["A fox"]}, "--image-column:\n  Bild: 'a.jpg'"),
+        ("c.json", {"a.jpg": {"en": "A fox"}}, "--caption-column caption.en$"),
+        ("c.json", {"data": [{"image": "a.jpg", "en": "A"}]}, "under 'data'.*--caption-column:"),
         ("c.json", {"train": ["a.jpg"], "test": ["b.jpg"]}, "known layout"),
         ("c.json", [{"image": "a.jpg", "text": [["a", "fox"]]}], "not text"),
         (
@@ -210,7 +210,7 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
         ),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n\n{"image": ', "line 3, column 11"),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n{"image": "b.jpg"}', "lacks.*line 2"),
-        ("c.jsonl", '{"image": "a.jpg", "en": "A"}', "'image', 'en'.*--caption-column"),
+        ("c.jsonl", '{"image": "a.jpg", "en": "A"}', "--caption-column en$"),
         ("c.token", "a.jpg#0\tA fox\nasleep\n", "doesn't start like.*line 2"),
     ],
 )

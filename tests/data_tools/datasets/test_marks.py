@@ -1,6 +1,6 @@
 import pytest
 
-from data_tools.datasets.marks import find_marks
+from data_tools.datasets.marks import without_marks
 from data_tools.text.groups import read_groups
 
 CAPTIONS = ["A fox naps.", "Two kids play at the end", "None", "The start of a race", "A cat"]
@@ -39,6 +39,7 @@ def test_marks_are_dropped_however_they_are_spelt(read, form, case):
         ["a photo of my friend", "a portrait of my friend"],
         ["The lungs are clear .", "The heart is normal ."],
         ["<sks> a dog", "<sks> a cat"],
+        ["A <b> tag and [1] note", "Two dog[s] < one cat", "A rear_end_ view"],
         ["<unk> a dog <unk>", "<unk> a cat <unk>"],
         ["Stop sign at a dead end", "A fox", "A cat"],
         ["Ein Hund im Gras", "Ein Mann im Gras", "Eine Katze im Haus"],
@@ -50,7 +51,7 @@ def test_words_that_are_meant_stay(read, texts):
 
 
 def test_what_may_be_marks_is_kept_and_pointed_out(read):
-    for texts in [[*CAPTIONS, "<start> A dog <end>"], [f"foto no {n} hier" for n in range(60)]]:
+    for texts in [[*CAPTIONS, "[CLS] A dog [SEP]"], [f"foto no {n} hier" for n in range(60)]]:
         dataset = read(table(texts))
         assert sorted(captions(dataset)) == sorted(texts)
         assert "may be start and end marks" in dataset.problems[0]
@@ -63,8 +64,31 @@ def test_a_caption_of_marks_alone_is_empty(read):
 
 
 def test_a_mark_is_not_cut_out_of_a_word():
-    marks = find_marks(["sos a fox eos", "sos a cat eos"])
-    assert marks.remove_from("sossy videos") == "sossy videos"
+    marked = ["sos a fox eos", "sos a cat eos", "sossy videos"]
+    assert without_marks(marked)[0] == ["a fox", "a cat", "sossy videos"]
+
+
+@pytest.mark.parametrize(
+    ("form", "shown"),
+    [
+        *(("{}" + mark, mark) for mark in ["<|im_end|>", "<|eot_id|>", "<|end|>", "</s>"]),
+        *(("{} " + mark, mark) for mark in ["<end_of_turn>", "<end_of_utterance>", "<turn|>"]),
+        ("{}<｜end▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
+        ("{}<|im_end|> <|endoftext|>", "<|im_end|>"),
+        ("<|im_start|>user Describe it.<|im_end|> <|im_start|>assistant {}<|im_end|>", "assistant"),
+        ("<think>It is red.</think> {}", "</think>"),
+        ("\x1b[1;32m{}\x1b[0m", "\x1b[1;32m"),
+        ("\x1b[?25l\x1b[2K{}", "\x1b[?25l"),
+        ("\\u001b[31m{}\\u001b[0m", "[31m"),
+    ],
+)
+@pytest.mark.parametrize("marked", [1, len(CAPTIONS)])
+def test_marks_of_chat_models_and_terminals_go_whole_however_few_have_them(
+    read, form, shown, marked
+):
+    dataset = read(table([*map(form.format, CAPTIONS[:marked]), *CAPTIONS[marked:]]))
+    assert captions(dataset) == CAPTIONS
+    assert shown in "".join(dataset.problems)
 
 
 def test_literal_keeps_marks_and_rejected_captions_and_says_so(read):

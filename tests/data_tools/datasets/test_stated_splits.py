@@ -95,10 +95,10 @@ def test_literal_draws_the_splits_of_older_runs_and_says_so(write, read, way):
         (
             {
                 "captions.csv": table(
-                    "a.jpg,0", "b.jpg,1", "c.jpg,0", "d.jpg,1", header="image,is_test,caption"
+                    "a.jpg,0", "b.jpg,1", "c.jpg,0", "d.jpg,1", header="image,fold,caption"
                 )
             },
-            "'is_test'",
+            "'fold'",
         ),
     ],
 )

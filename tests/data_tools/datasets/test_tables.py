@@ -63,13 +63,13 @@ def test_an_unquoted_comma_in_the_last_column_is_kept_with_a_warning(read, heade
         ('image,caption\nb.jpg,text\na.jpg,"A fo', "never closed.*: line 3"),
         ("image,caption\na.jpg,A fox\n,asleep\n", "file name is empty.*: line 3"),
         ("image,caption,split\na.jpg,A fox,holdout\n", "'holdout' is unknown.*: line 2"),
-        ("Bild;Titel\na.jpg;Ein Fuchs\n", "'Bild', 'Titel'.*--image-column.*--caption-column"),
+        ("Bild;Titel\na.jpg;Ein Fuchs\n", "--image-column Bild --caption-column Titel"),
         ("image,text,description\na.jpg,A fox,A dog\n", "Several.*--caption-column"),
         ("image,caption,caption\na.jpg,A fox,A dog\n", "Several.*--caption-column"),
         ("image,Caption (en),Caption (de)\na.jpg,Fox,Fuchs\n", "Several.*--caption-column"),
         ("image,photo,caption\na.jpg,b.jpg,A fox\n", "Several.*--image-column"),
-        ("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", "no header.*--caption-column 2"),
-        ("Bild;Titel\nfox;Ein Fuchs\n", "'Bild', 'Titel'.*--image-column"),
+        ("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", "--caption-column 2$"),
+        ("Bild;Titel\nfox;Ein Fuchs\n", "--image-column Bild"),
         ("A fox runs\nA dog naps\nThe cat sits\nThe owl flies\n", "no header.*'A fox runs'"),
         ("a.jpg\nb.jpg\n", "no header.*'a.jpg'"),
         ("a.jpg,train\nb.jpg,test\n", "no header"),
@@ -105,7 +105,7 @@ def test_flags_settle_the_columns(read):
     text = "Bild;Titel;caption\na.jpg;Ein Fuchs;A fox\n"
     dataset = read(text, image_column="bild", caption_column="Titel")
     assert captions(dataset) == {"a.jpg": ("Ein Fuchs",)}
-    with pytest.raises(InputError, match="--caption-column Title is not among them"):
+    with pytest.raises(InputError, match="no text under 'Title'"):
         read(text, image_column="Bild", caption_column="Title")
 
 
@@ -147,10 +147,10 @@ def test_brackets_that_are_no_list_stay_text(read, text):
     assert captions(read(f"image,caption\na.jpg,{text}\n")) == {"a.jpg": (text,)}
 
 
-@pytest.mark.parametrize("cell", ["[‘A fox’ ‘Red’]", "['A fox' 'Re"])
-def test_a_list_that_cannot_be_read_is_pointed_out(read, cell):
-    [problem] = read(f"image,caption\na.jpg,{cell}\n").problems
-    assert "a list can't be read" in problem
+@pytest.mark.parametrize("cell", ["[‘A fox’ ‘Red’]", "['A fox' 'Re", "{'text': 'A f"])
+def test_a_list_that_cannot_be_read_never_becomes_words(read, cell):
+    with pytest.raises(InputError, match=r"can't be read.*line 2"):
+        read(f"image,caption\na.jpg,{cell}\n")
 
 
 def test_a_title_and_odd_numbers_in_a_table_without_a_header(read):
@@ -173,3 +173,13 @@ def test_names_without_a_suffix_need_no_header(read, separator):
 def test_a_damaged_spreadsheet_is_not_blamed_on_its_encoding(read):
     with pytest.raises(InputError, match="Export it as UTF-8 CSV"):
         read("PK\0", "captions.xlsx")
+
+
+@pytest.mark.parametrize("flags", [{}, {"image_column": "2", "caption_column": "1"}])
+def test_urls_need_neither_a_header_nor_a_suffix(read, flags):
+    dataset = read("a fox, red\thttps://x.org/17?w=1\na dog\thttps://x.org/b.jpg\n", **flags)
+    assert captions(dataset) == {"17": ("a fox, red",), "b.jpg": ("a dog",)}
+
+
+def test_a_title_may_hold_a_url(read):
+    assert captions(read("Source,https://x.org\nimage,text\na.jpg,A fox")) == {"a.jpg": ("A fox",)}
