@@ -1,6 +1,7 @@
 """Finding the records in a JSON document, however it is nested or keyed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -121,30 +122,29 @@ def _joined(images: Any, captions: Any, key: str, annotations: Annotations) -> d
     # Ids are compared as text, since exporters quote them in one list and not in the other.
     by_id: dict[str, Record] = {}
     for index, image in enumerate(images):
-        if (image_id := as_id(_first_object([image]).get("id"))) is None:
+        if type(image) is not dict or (image_id := as_id(image.get("id"))) is None:
             annotations.refuse("an image has no 'id' (give it a whole number)", f"images[{index}]")
             continue
         name = image.get("file_name") or image.get("filename") or image_id
-        record = image | {"id": image_id, "file_name": name, key: []}
-        if by_id.setdefault(str(image_id), record)["file_name"] != name:
-            annotations.refuse(
-                "two images have the same id (give each its own)", f"images[{index}]"
-            )
-    lists = {record["id"]: record[key] for record in by_id.values()}
-    for index, item in enumerate(captions):
+        image["id"], image["file_name"], image[key] = image_id, name, []
+        if by_id.setdefault(str(image_id), image)["file_name"] != name:
+            annotations.refuse("two images have one id (give each its own)", f"images[{index}]")
+    grouped = defaultdict(list)
+    for item in captions:
         image_id = item.get("image_id") if type(item) is dict else None
-        if type(image_id) is int and image_id in lists:
-            lists[image_id].append(item)
-        elif (image_id := as_id(image_id)) is None:
-            annotations.refuse("an annotation has no 'image_id' (add it)", f"{key}[{index}]")
-        elif known := by_id.get(str(image_id)):
-            known[key].append(item)
-        elif not images:  # files of references often list no images
-            by_id[str(image_id)] = {"id": image_id, "file_name": image_id, key: [item]}
+        grouped[image_id if type(image_id) is int else as_id(image_id)].append(item)
+    joined = {}  # in the annotations' order, in which they are quickest to go through
+    for image_id, items in grouped.items():
+        if not images and image_id is not None:  # files of references often list no images
+            by_id.setdefault(str(image_id), {"id": image_id, "file_name": image_id, key: []})
+        if image_id is None:
+            annotations.refuse("an annotation has no 'image_id' (add it)", str(items[0])[:80])
+        elif image := by_id.get(text := str(image_id)):
+            image[key] += items
+            joined[text] = image
         else:
-            fault = "captions whose 'image_id' is not among 'images' are left out"
-            annotations.warn(fault, f"{key}[{index}]")
-    return by_id
+            annotations.warn("captions whose 'image_id' is not among 'images' are left out", text)
+    return joined | by_id
 
 
 def _from_karpathy(image: Any) -> Any:

@@ -140,6 +140,8 @@ def _layout_without_header(readings: list[_Layout], annotations: Annotations) ->
     if width < 2 or not flags <= set(numbers) or not (rows := rows[titles:]):
         return None
     cells = [[row[n].strip() for row in rows if len(row) > n] for n in range(width)]
+    if not all(cells):
+        return None
     image = int(source.image_column or 0) - 1
     if (
         not 0

@@ -151,7 +151,7 @@ def test_coco_says_what_it_leaves_out(read):
     }
     dataset = read(document, "c.json")
     assert records(dataset) == [("a.jpg", 9, ("A fox",))]
-    assert [problem.split(": ")[-1] for problem in dataset.problems] == ["annotations[1]", "b.jpg"]
+    assert [problem.split(": ")[-1] for problem in dataset.problems] == ["2", "b.jpg"]
 
 
 def test_karpathys_splits_ids_and_sentences(read):
@@ -192,7 +192,7 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
     ("name", "content", "message"),
     [
         ("c.json", {"annotations": [{"image_id": 1, "bbox": []}]}, "--caption-column:\n"),
-        ("c.json", {"annotations": [FOX, {"caption": "Red"}]}, r"'image_id'.*annotations\[1\]"),
+        ("c.json", {"annotations": [FOX, {"caption": "Red"}]}, "no 'image_id'.*Red"),
         ("c.json", {"annotations": [FOX | {"caption": "\ud800"}]}, "not text"),
         ("c.json", {"annotations": {}}, "must be lists"),
         ("c.json", {"info": 1}, "known layout"),
@@ -206,7 +206,7 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
         (
             "c.json",
             {"images": [{"id": 9}, {"id": 9, "file_name": "b.jpg"}], "annotations": [FOX]},
-            r"same id.*images\[1\]",
+            r"one id.*images\[1\]",
         ),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n\n{"image": ', "line 3, column 11"),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n{"image": "b.jpg"}', "lacks.*line 2"),
