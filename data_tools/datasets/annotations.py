@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,16 +73,26 @@ class Entry:
     """All that has been said about one image."""
 
     captions: list[str] = field(default_factory=list)
-    splits: set[Split] = field(default_factory=set)
-    ids: set[int | str] = field(default_factory=set)
+    """Sorted, once the file has been read."""
+    splits: tuple[Split, ...] = ()
+    ids: tuple[int | str, ...] = ()
+    """Like `splits`, it has each value once. Sets would make reading a tenth slower."""
     other_ids: frozenset[tuple[str, str]] = frozenset()
     """Fields such as image_id beside its name, with their values. Two are enough to disagree."""
     stored: StoredImage | None = None
 
+    def add_split(self, split: Split) -> None:
+        if split not in self.splits:
+            self.splits += (split,)
+
+    def add_id(self, image_id: int | str) -> None:
+        if image_id not in self.ids:
+            self.ids += (image_id,)
+
     def absorb(self, other: "Entry") -> None:
-        self.captions += other.captions
-        self.splits |= other.splits
-        self.ids |= other.ids
+        self.captions = sorted(self.captions + other.captions)
+        self.splits = tuple({*self.splits, *other.splits})
+        self.ids = tuple({*self.ids, *other.ids})
         self.other_ids |= other.other_ids
 
 
@@ -120,7 +131,7 @@ class Annotations:
         repeated = [name for name in part.entries if name in self.entries]
         for name, entry in part.entries.items():
             if split and not entry.splits:
-                entry.splits.add(split)
+                entry.add_split(split)
             if (earlier := self.entries.setdefault(name, entry)) is not entry:
                 earlier.absorb(entry)
         return repeated
@@ -149,16 +160,16 @@ class Annotations:
                 known = type(name) is str and self.entries.get(name)
                 entries[row].append(entry := known or self._entry(name, place(row)))
                 if type(name) is int:
-                    entry.ids.add(name)
+                    entry.add_id(name)
         self._add_splits(fields, entries, place)
         self._add_ids([each for each in fields if each not in images], entries, records.id_key)
         is_chat = any(columns.is_turn(value) for each in captions for value in each.sample)
         for row, value in self._answers(captions, place) if is_chat else _items(captions):
-            if entries[row] and (text := self._caption(value, place, row)):
-                for entry in entries[row]:
+            for entry in entries[row]:
+                if text := self._caption(value, place, row):
                     entry.captions.append(text)
         keys = {each.keys[0] for each in captions}
-        is_complete = all(entries) and any(each.rows == range(len(rows)) for each in captions)
+        is_complete = all(entries) and any(len(set(each.rows)) == len(rows) for each in captions)
         for row, own in enumerate(() if is_complete else entries):
             if not own:
                 self.warn("records without an image are left out", place(row))
@@ -169,11 +180,10 @@ class Annotations:
         """The steps that need all of the file's entries."""
         self._drop_queries()
         # In order, so that the order of rows can't change the sample in which marks are sought.
-        self.entries = entries = {name: self.entries[name] for name in sorted(self.entries)}
-        marked: list[str] = []
-        for entry in entries.values():
+        for entry in self.entries.values():
             entry.captions.sort()
-            marked += entry.captions
+        self.entries = entries = {name: self.entries[name] for name in sorted(self.entries)}
+        marked = list(chain.from_iterable(entry.captions for entry in entries.values()))
         bare, faults = without_marks(marked)
         if self.source.literal and bare != marked:
             return self.findings.note_literal("start and end marks are kept")
@@ -182,7 +192,7 @@ class Annotations:
         texts = iter(bare)
         for name, entry in entries.items() if bare != marked else ():
             checked = [self._caption(next(texts), str, name) for _ in entry.captions]
-            entry.captions = list(filter(None, checked))
+            entry.captions = sorted(filter(None, checked))
 
     def _kept(
         self, records: Records, fields: list[Field], images: list[Field], captions: list[Field]
@@ -209,7 +219,7 @@ class Annotations:
         for row, value in stated_splits(fields, self.source, self.path, self.findings):
             if split := as_split(value):
                 for entry in entries[row]:
-                    entry.splits.add(split)
+                    entry.add_split(split)
             elif text := as_text(value)[:40]:
                 self.refuse(f"the split {text!r} is unknown (write train, val or test)", place(row))
 
@@ -222,7 +232,7 @@ class Annotations:
                     continue
                 for entry in entries[row]:
                     if found:
-                        entry.ids.add(stated)
+                        entry.add_id(stated)
                     elif len(entry.other_ids) < 2:
                         entry.other_ids |= {(each.name, str(stated))}
 

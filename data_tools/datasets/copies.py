@@ -24,11 +24,12 @@ def with_same_bytes(files: Mapping[str, Path]) -> list[list[str]]:
 
 
 def with_same_captions(captions: Mapping[str, Sequence[str]]) -> list[list[str]]:
-    """Groups of names that have the same several captions, in data where that means a copy.
+    """Groups of names that have the same several captions.
 
-    It doesn't in data whose captions come from templates, or describe a class of images.
+    Each image's captions must be sorted. There are no groups in data whose captions come from
+    templates or describe classes, since different images share them there.
     """
-    if len(set(map(min, captions.values()))) == len(captions):
+    if len({texts[0] for texts in captions.values()}) == len(captions):
         return []  # a quick way to see that no two are the same
     by_set = defaultdict(list)
     for name, texts in captions.items():

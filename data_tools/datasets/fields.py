@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress, islice, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 MAX_COLUMNS = 1_000
@@ -21,7 +21,7 @@ Rows = list[tuple[Any, Record]]
 
 _MAX_DEPTH = 8
 _VALUES_SAMPLED = 50
-_RECORDS_SEARCHED = 10_000  # for an object among texts
+_RECORDS_SEARCHED = 2_000  # for an object among texts
 _OPENINGS = "[({ \n"
 _MAX_CELL_CHARACTERS = 200_000
 _LIST_OR_OBJECT = re.compile(r"""(?s)[\[({]\s*+(?:u?['"{].*)?[\])}]""")
@@ -50,12 +50,13 @@ class Field:
 
     @cached_property
     def _column(self) -> tuple[Sequence[int], list[Any]]:
-        key = self.keys[-1]
-        cells: list[Any] = list(map(dict.get, self.owners, repeat(key), repeat([])))
-        kinds = set(map(type, cells))
-        if kinds == {int} or (kinds == {str} and {c[:1] for c in cells}.isdisjoint(_OPENINGS)):
-            return self.owner_rows, cells  # the usual case, and several times as fast
-        lists = cells if kinds == {list} else list(map(items_in, cells))
+        cells: list[Any] = [
+            parse_cell(cell) if type(cell) is str and cell[:1] in _OPENINGS else cell
+            for cell in map(dict.get, self.owners, repeat(self.keys[-1]), repeat([]))
+        ]
+        if list not in map(type, cells):
+            return self.owner_rows, cells
+        lists = [cell if type(cell) is list else (cell,) for cell in cells]
         rows = chain.from_iterable(map(repeat, self.owner_rows, map(len, lists)))
         return list(rows), list(chain.from_iterable(lists))
 
@@ -89,12 +90,11 @@ def _fields_of(
     for key in keys if len(keys) <= MAX_COLUMNS and len(above) < _MAX_DEPTH else ():
         yield (field := Field((*above, key), owners, rows, in_list))
         if field.has_objects:
-            are_objects = [type(value) is dict for value in field.values]
-            objects, own = (
-                list(compress(field.values, are_objects)),
-                list(compress(field.rows, are_objects)),
-            )
-            yield from _fields_of(objects, own, field.keys, len(set(own)) < len(own))
+            objects, own = field.values, field.rows
+            if set(map(type, objects)) != {dict}:
+                own = [row for row, value in field.items() if type(value) is dict]
+                objects = [value for value in objects if type(value) is dict]
+            yield from _fields_of(objects, own, field.keys, in_list=len(set(own)) < len(own))
 
 
 def items_in(cell: Any) -> Sequence[Any]:

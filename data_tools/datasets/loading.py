@@ -84,11 +84,11 @@ def read_examples(
 
     if not _has_splits(entries):
         apply_lists(source, data, entries, findings, search=need_splits)
-        if need_splits and entries and not _has_splits(entries):
+        if need_splits and entries and len(findings.read) == len(files):  # no list was used
             _search_folders(source, data, entries, written_paths, images, findings)
         if _has_splits(entries) and not any("train" in each.splits for each in entries.values()):
             for entry in entries.values():
-                entry.splits = entry.splits or {"train"}
+                entry.splits = entry.splits or ("train",)
     if candidates:
         note_passed_over(data, candidates, entries, findings)
     if findings.unmatched and not entries:
@@ -117,12 +117,12 @@ def read_examples(
     splits = _settle_splits(entries, source.split_seed, copies_among, data, findings)
     return tuple(
         Example(
-            name=name,
-            id=min(entry.ids, key=str) if len(entry.ids) > 1 else next(iter(entry.ids), name),
-            path=paths.get(name),
-            split=splits[name],
-            captions=tuple(sorted(entry.captions)),
-            other_id=min(entry.other_ids) if len(entry.other_ids) == 1 else None,
+            name,
+            min(entry.ids, key=str) if len(entry.ids) > 1 else (entry.ids or (name,))[0],
+            paths.get(name),
+            splits[name],
+            tuple(entry.captions),
+            min(entry.other_ids) if len(entry.other_ids) == 1 else None,
         )
         for name, entry in entries.items()
     )
@@ -149,7 +149,7 @@ def _merged(
         folder = annotations.path.parent.relative_to(data).as_posix() if in_own_folders else None
         for written, entry in annotations.entries.items():
             if split and not entry.splits:
-                entry.splits.add(split)
+                entry.add_split(split)
             is_namesake = split and not folder and mentions[written] > 1
             path = f"{folder}/{written}" if folder else written
             if is_namesake and (entry.stored or images.find_in_split(written, split)):
@@ -181,7 +181,7 @@ def _search_folders(
             if source.literal:
                 return findings.note_literal("the splits in the images' folders are not used")
             for name, split in splits.items():
-                entries[name].splits.add(split)
+                entries[name].add_split(split)
             return
     elif own != "train":
         findings.doubt_splits(
@@ -258,7 +258,7 @@ def _find_files(
         if len(files) > 1:
             fault = f"{root}: different files fit one name (write the folder too, or use --images)"
             findings.refuse(fault, " or ".join(str(file.relative_to(root)) for file in files[:3]))
-        elif not files and entries[name].splits - {"train"}:
+        elif not files and set(entries[name].splits) - {"train"}:
             # Scores on part of a split would pass for scores on all of it.
             fault = f"{root}: val or test images are missing (add them, or take them off the split)"
             findings.refuse(fault, name)

@@ -57,17 +57,17 @@ class _Marks:
 def without_marks(captions: list[str]) -> tuple[list[str], dict[str, str]]:
     """The captions' own words, and a warning for each kind of mark with a sample of it."""
     faults = {}
-    odd = [text for text in captions if "<" in text or "[" in text]
-    if code := next(filter(None, map(_TERMINAL_CODE.search, odd)), None):
+    odd = "\n".join([text for text in captions if "<" in text or "[" in text])
+    if code := _TERMINAL_CODE.search(odd):
         faults["a terminal's codes in the captions are dropped"] = code[0]
         captions = [_TERMINAL_CODE.sub("", text) for text in captions]
-    if opening := next(filter(None, map(_BEFORE_THE_ANSWER.search, odd)), None):
+    if opening := _BEFORE_THE_ANSWER.search(odd):
         faults["what stands before a chat model's answer is dropped"] = opening[0]
         captions = [_BEFORE_THE_ANSWER.split(text)[-1].strip() for text in captions]
     shown = []
     if (marks := _find_marks(captions)) and marks.is_certain:
         shown, captions = [marks.shown], list(map(marks.remove_from, captions))
-    if odd and (tokens := {token for text in captions for token in _TOKENS.findall(text)}):
+    if _TOKENS.search(odd) and (tokens := set(_TOKENS.findall("\n".join(captions)))):
         shown += sorted(tokens)[:3]
         captions = [_TOKENS.sub(" ", text).strip() for text in captions]
         marks = _find_marks(captions)

@@ -80,7 +80,7 @@ def apply_lists(
             findings.read.append(file)
             for name, split in found[file]:
                 if entry := _find(name, by_name):
-                    entry.splits.add(split)
+                    entry.add_split(split)
                 else:
                     findings.warn(f"{file}: listed images that have no captions are left out", name)
 
