@@ -18,14 +18,14 @@ from flax import nnx
 
 from benchmarks.measures import describe, machine
 from data_tools.text.batching import capacity_of
-from data_tools.text.vocabulary import END, NO_WORD
+from data_tools.text.vocabulary import END, NO_WORD, START
 from simnet.config.model import DropoutConfig, ModelConfig
 from simnet.models import layers
 from simnet.models.decoder import LayeredDecoder
 from simnet.models.kernels import linear
 from simnet.models.weights import weights_of
+from simnet.objectives import captioning
 from simnet.runtime import Precision
-from simnet.training import objectives
 from tests.simnet.models import plain
 
 BATCH, FEATURES, WORDS, STEPS = 128, 2048, 2500, 17
@@ -72,10 +72,10 @@ def main(precision: Precision = "float32", turns: int = 25) -> None:
     config, batch = ModelConfig("ST", hidden_size=512), made_up_batch()
     decoder = LayeredDecoder(config, FEATURES, WORDS, nnx.Rngs(0), precision)
     capacity, batch = capacity_of(batch["targets"][None]), jax.device_put(batch)
-    rates, network = DropoutConfig(0, 0, 0), objectives.CaptionNetwork(decoder)
+    rates, network = DropoutConfig(0, 0, 0), captioning.CaptionNetwork(decoder, START)
 
     def ours(network, batch):
-        return objectives.caption_loss("cross-entropy", rates, 0, network, batch, capacity)[0]
+        return captioning.caption_loss("cross-entropy", rates, 0, network, batch, capacity)[0]
 
     def padded(weights, batch):
         return jnp.sum(plain.losses(config, weights, batch["images"], batch["targets"]))

@@ -15,7 +15,7 @@ from data_tools.text.groups import representative
 from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features
 from simnet.encoders.text import TextEncoder
-from simnet.similarity.bridge import MEANS_FILE, measure_means
+from simnet.retrieval.text_projection import MEANS_FILE, measure_means
 
 
 def main(data: Path, encoder: str) -> None:

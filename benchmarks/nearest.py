@@ -11,21 +11,21 @@ from data_tools.metrics import Frequencies
 from data_tools.tokenizer import tokenize
 from simnet import SimilarityModel
 from simnet.config.commands import PretrainConfig
-from simnet.saved.decoders import SavedDecoder
+from simnet.objectives.embedding import judge_embeddings
+from simnet.retrieval.neighbours import embed
 from simnet.saved.features import features_for
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
-from simnet.similarity.neighbours import embed
-from simnet.similarity.validation import judge_embeddings
 
 
 def main(folder):
     config = configure(PretrainConfig, {"config": folder / "config.toml"})
     dataset = load_dataset(config.source, need_images=not config.extraction.features)
-    saved, test = SavedDecoder.read(folder), dataset.split("test")
+    saved, test = read_model(folder), dataset.split("test")
     features = features_for(saved, test, config.extraction, "float32").values
     embeddings = {
         "similar": SimilarityModel.load(folder).embed_features(features),
-        "cos": embed(features, saved.part("memory")["mean"], None),
+        "cos": embed(features, saved.parts["index"].arrays["mean"], None),
     }
     tokens, training = (
         [list(map(tokenize, example.captions)) for example in examples]

@@ -17,11 +17,17 @@ import tyro
 
 from benchmarks.made_up import write_made_up
 from benchmarks.measures import apart, peak_gigabytes
-from data_tools.quadruples.building import load_quadruples
 from simnet.cli import print_table
 from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.objectives.captioning import captioning_task
+from simnet.objectives.paper import PaperObjective
+from simnet.objectives.towers import pair_task
 from simnet.saved.recorded import configure
+from simnet.stages.first_model import first_model
+from simnet.stages.pretrain import build_quadruples
 from simnet.stages.training_data import load_training_data
+from simnet.stages.validation import Validator
+from simnet.training.trainer import Trainer
 
 COCO_TRAINING, COCO_HELD_OUT, COCO_WORDS = 113_287, 10_000, 9_566
 
@@ -45,46 +51,37 @@ def stages(typed: dict, steps: int) -> Iterator[str]:
     corpus = load_training_data(config, "float32")
     yield "reading"
     if config.objective == "embedding":
-        from simnet.similarity.index import NeighbourIndex, TrainingInputs, build_index
+        from simnet.retrieval.index import NeighbourIndex
 
-        training = corpus.features[: corpus.training], corpus.tokens[: corpus.training]
-        tensors = build_index(*training, corpus.vocabulary, "learned", for_decoder=True)
+        index = NeighbourIndex.fit(corpus.training_set, "learned", for_decoder=True)
         yield "the embedding, and every training image's neighbours"
-        index = NeighbourIndex(tensors, corpus.vocabulary)
-        index.topics_of(neighbours := index.training_neighbours(training[0]))
-        TrainingInputs(index, neighbours)[np.arange(1024)]
-        index.expect(corpus.features[-512:], 128)
-        yield "opening the index, and using it for the decoder and for guidance"
+        index.describe_training(corpus.training_set.vectors)[np.arange(1024)]
+        index.predict_phrases(corpus.features[-512:], 128)
+        yield "using the index for the decoder and for guidance"
         return
-    names = [example.name for example in corpus.examples]
-    inputs = names, corpus.features, corpus.tokens, corpus.training
-    quadruples = load_quadruples(*inputs, config.quadruples)
+    quadruples = build_quadruples(config, corpus)
     yield f"clusters and {(~quadruples.is_validation).sum():,} quadruples"
     if steps:
-        from simnet.config.decoding import SearchConfig
-        from simnet.stages.decoder_init import plan_decoder
-        from simnet.stages.pretrain import build_task
-        from simnet.training.trainer import Trainer
-
-        first = plan_decoder(config, corpus, SearchConfig())
-        trainer = Trainer(build_task(config, corpus, first, quadruples, "float32"), config.training)
+        paper, start = PaperObjective("paper"), first_model(config, corpus)
+        pairs, held_out = paper.split(config, corpus, quadruples, start.model)
+        tower = start.decoder(corpus, held_out.images, 0, "float32")
+        network = paper.network(config, start.model, tower, pairs, held_out)
+        task = pair_task(network, pairs, held_out.table, held_out.images, config)
+        trainer = Trainer(task, config.training)
         states = trainer.finish_epoch(trainer.first_state())
         yield f"{next(int(s.step) for s in states if s.step >= steps)} steps of pretraining"
 
 
 def attending_stages(typed: dict, steps: int) -> Iterator[str]:
-    from simnet.stages.decoder_init import plan_decoder
-    from simnet.stages.finetune import build_task
-    from simnet.training.trainer import Trainer
-
     config = configure(FinetuneConfig, typed | {"from_scratch": True})
     corpus = load_training_data(config, "float32")
     yield "reading, and checking the regions"
-    task = build_task(config, corpus, plan_decoder(config, corpus, config.search), None, "float32")
+    start = first_model(config, corpus)
+    task = captioning_task(config, corpus, start, None, "float32")
     trainer = Trainer(task, config.training)
     state = next(s for s in trainer.finish_epoch(trainer.first_state()) if s.step >= steps)
     yield f"{int(state.step)} steps of fine-tuning"
-    task.validate(trainer.model(state))
+    Validator(config, corpus, "float32").of_each_epoch(start.model)(trainer.model(state))
     yield "validation"
 
 

@@ -8,7 +8,7 @@ Each run's scores go to searches.csv, whose rows are reused.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import tyro
@@ -18,17 +18,18 @@ from data_tools.metrics import score
 from data_tools.metrics.run_table import Arm, Facts, Row, add_row, read_rows, variety_facts
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.evaluation import EvaluateConfig
 from simnet.config.files import read_preset
 from simnet.config.settings import with_settings
 from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders.features import load_features
 from simnet.reports.comparison import cells, markdown, summarise
-from simnet.saved.decoders import SavedDecoder
+from simnet.retrieval.index import NeighbourIndex
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from simnet.saved.runs import read_run
-from simnet.similarity.guidance import guide
-from simnet.similarity.index import NeighbourIndex, build_index
 from simnet.stages.model_scores import variety
+from simnet.stages.scoring import score_captions
 from simnet.stages.training_data import load_training_data
 
 TABLE = Path(__file__).with_suffix(".csv")
@@ -57,26 +58,21 @@ def load(source, extraction):
 @cache
 def index_for(source, extraction, kind):
     data = load(source, extraction)[0]
-    training = data.features[: data.training], data.tokens[: data.training]
-    return NeighbourIndex(build_index(*training, data.vocabulary, kind), data.vocabulary)
+    return NeighbourIndex.fit(data.training_set, kind)
 
 
 def measure(folder, arm, kind):
     config = configure(FinetuneConfig, {"config": folder / "config.toml"})
     data, test, features = load(config.source, config.extraction)
-    saved, result = SavedDecoder.read(folder), read_run(folder)["result"]
-    index = index_for(config.source, config.extraction, kind) if kind else saved.index
+    saved, result = read_model(folder), read_run(folder)["result"]
+    if kind:
+        saved = saved.with_parts(index=index_for(config.source, config.extraction, kind))
     search = with_settings(SearchConfig(), read_preset("simnet", FinetuneConfig))
-    decoders, inputs = (
-        [saved.decoder("float32").for_search()],
-        [None if kind else index.decoder_input],
-    )
-    generator = CaptionGenerator(
-        decoders, data.vocabulary, config.text, search, partial(guide, index), inputs
-    )
+    generator = CaptionGenerator.of([replace(saved, search=search)], "float32")
     captions = [best for (best,) in generator.generate([features], Decoding())]
     texts = {example.id: caption.text for example, caption in zip(test, captions, strict=True)}
     traits = variety(captions, data.examples[: data.training], "word")
+    traits |= score_captions(texts, test, EvaluateConfig(), test).traits
     facts = Facts(
         config.training.seed,
         result["parameters"],

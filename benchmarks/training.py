@@ -20,17 +20,15 @@ import tyro
 from benchmarks.made_up import write_made_up
 from benchmarks.measures import describe, machine, matrix_rate, peak_gigabytes, seconds
 from data_tools.io.progress import say
-from data_tools.text.vocabulary import CaptionTable
-from data_tools.tokenizer import detokenize
 from simnet import runtime
 from simnet.cli import print_table
 from simnet.config.commands import FinetuneConfig
-from simnet.saved.decoders import CAPTIONER, SavedDecoder
+from simnet.objectives.captioning import grouped_batches
+from simnet.parts.model import CAPTIONER
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
-from simnet.similarity.pairs import Pairs, pair_batches, similarity_loss
-from simnet.stages.decoder_init import plan_decoder
+from simnet.stages.first_model import first_model
 from simnet.stages.training_data import load_training_data
-from simnet.training.objectives import grouped_batches
 
 TURNS, BATCH, PAIRS, BEAM = 5, 128, 10_240, 3
 Work = Literal["ST", "2ST", "pretrain", "beam", "3TF", "3TF-beam"]
@@ -67,9 +65,9 @@ class Setting:
         self.work, self.model = work, flags.model or folder / layers
         self.config = configure(FinetuneConfig, typed | {"out": folder / work})
         self.corpus = corpus = load_training_data(self.config, "float32")
-        self.first = plan_decoder(self.config, corpus, self.config.search)
-        captions = corpus.tokens[: corpus.training]
-        self.table = CaptionTable.build(captions, corpus.vocabulary, self.config.text)
+        self.first = first_model(self.config, corpus)
+        self.tokenizer = self.first.model.tokenizer
+        self.table = self.tokenizer.table(corpus.training_set.captions)
         # Speed doesn't depend on which images are paired, or on their ψ.
         generator = np.random.default_rng(0)
         self.pairs = generator.integers(0, corpus.training, (PAIRS, 2))
@@ -77,7 +75,7 @@ class Setting:
 
     def operations(self):
         """Of one item's matrix products in the plain model, without padding."""
-        width, words = self.config.model.hidden_size, len(self.corpus.vocabulary)
+        width, words = self.config.model.hidden_size, self.tokenizer.size
         length, depth = self.table.lengths.mean(), len(self.config.model.layout)
         layers = (length + 1) * (10 if "TF" in self.work else 8) * width * depth
         forward = 2 * width * (layers + length * words * (self.work != "pretrain"))
@@ -97,12 +95,14 @@ def ours(setting):
 
     from simnet.config.decoding import Decoding
     from simnet.config.model import HeadConfig
-    from simnet.saved.decoders import generator_for
+    from simnet.decoding.generator import CaptionGenerator
+    from simnet.objectives.captioning import captioning_task
+    from simnet.objectives.paper import SimilarityHead
+    from simnet.objectives.towers import HeadSpec, Pairs, SimilarityNetwork, pair_task
     from simnet.saved.runs import RunFolder
-    from simnet.similarity.network import SimilarityNetwork
-    from simnet.stages.finetune import build_task
+    from simnet.stages.validation import Validator
     from simnet.training import loop
-    from simnet.training.trainer import Task, Trainer
+    from simnet.training.trainer import Trainer
 
     jax.config.update("jax_enable_compilation_cache", False)
     config, corpus = setting.config, setting.corpus
@@ -110,27 +110,25 @@ def ours(setting):
     yield precision
     if "beam" in setting.work:
         saved, features = (
-            SavedDecoder.read(setting.model, CAPTIONER),
-            corpus.images.take(slice(corpus.training, None)),
+            read_model(setting.model, CAPTIONER),
+            corpus.validation_features,
         )
         decoding = Decoding(BEAM, length_penalty=0.0, word_bonus=0.0, guidance=0, consensus=0)
         for _ in range(1 + TURNS):
-            captions = generator_for([saved], precision).generate([features], decoding)
+            captions = CaptionGenerator.of([saved], precision).generate([features], decoding)
             yield len(captions)
         yield [best.text for (best,) in captions]
         return
 
     folder = RunFolder(config.out, True)
-    task = build_task(config, corpus, setting.first, None, precision)
+    task = captioning_task(config, corpus, setting.first, None, precision)
     items = len(setting.table.targets)
     if setting.work == "pretrain":
         pairs, items = Pairs(setting.pairs, setting.cos, setting.psi), PAIRS
-        network = SimilarityNetwork(
-            task.model.tower, HeadConfig(), pairs.cos, pairs.psi, nnx.Rngs(0)
-        )
-        batches = partial(pair_batches, pairs, setting.table, BATCH)
-        loss = partial(similarity_loss, config.regularisation)
-        task = Task(network, task.images, batches, loss, None, None, task.layout)
+        spec = HeadSpec(config.model.hidden_size, pairs.cos, pairs.psi, HeadConfig())
+        head = SimilarityHead(spec, nnx.Rngs(0))
+        network = SimilarityNetwork(task.model.tower, head, task.model.start, reads_words=False)
+        task = pair_task(network, pairs, setting.table, task.images, config)
     trainer = Trainer(task, config.training)
     for state in trainer.finish_epoch(trainer.first_state()):
         jax.block_until_ready(state)
@@ -144,10 +142,11 @@ def ours(setting):
             done, turn = int(state.step), turn + 1
     if setting.work == "pretrain":
         yield None
+    validate = Validator(config, corpus, precision).of_each_epoch(setting.first.model)
     for _ in range(2):  # the first time compiles
         start = time.perf_counter()
-        task.validate(model := trainer.model(state))
-        task.save_best(model)
+        validate(network := trainer.model(state))
+        folder.write_model(setting.first.model.with_weights(network.stored_weights()))
         loop.save_state(folder, state, loop.History())
     yield time.perf_counter() - start
 
@@ -163,7 +162,7 @@ def pytorch(setting, precision):
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
     corpus, table, config = setting.corpus, setting.table, setting.config
     features = torch.tensor(corpus.features, dtype=torch.float32, device=device)
-    sizes = features.shape[1], len(corpus.vocabulary), config.model.hidden_size
+    sizes = features.shape[1], setting.tokenizer.size, config.model.hidden_size
     if corpus.regions is None:
         model, regions = peer.Tower(*sizes, len(config.model.layout)).to(device), []
     else:  # the peer holds its regions in memory, where we read ours from disk
@@ -171,7 +170,7 @@ def pytorch(setting, precision):
         model = Transformer(sizes[0], regions[0].shape[2], *sizes[1:], 3).to(device)
     yield
     if "beam" in setting.work:
-        model.load(SavedDecoder.read(setting.model, CAPTIONER).part("tower")).eval()
+        model.load(read_model(setting.model, CAPTIONER).weights).eval()
         for _ in range(1 + TURNS):
             with autocast:
                 size = 1000 if device.type != "cpu" else 125 if regions else 250
@@ -182,7 +181,7 @@ def pytorch(setting, precision):
                     for words in peer.beam_search(model, batch, BEAM, config.text.max_length, *more)
                 ]
             yield len(found)
-        yield [detokenize(corpus.vocabulary.decode(words), "word") for words in found]
+        yield [setting.tokenizer.decode(words) for words in found]
         return
 
     generator, lengths, images = np.random.default_rng(0), table.lengths, table.images

@@ -6,6 +6,7 @@ from typing import Any
 from data_tools.errors import InputError
 
 _EXTRAS = {
+    "sentencepiece": ("A SigLIP folder without tokenizer.json", "sentencepiece"),
     "tensorboardX": ("--tensorboard", "tensorboard"),
     "gradio": ("simnet app", "app"),
     "pyarrow": ("A Parquet file", "parquet"),

@@ -18,7 +18,12 @@ made from the docstrings by `just reference`.
 INTERNAL = {
     "Answerer": {"answer_all", "checkpoint", "framing", "logits"},
     "Captioner": {"attended_encoder", "load_encoders", "stream_with_features"},
+    "Decoder": {"for_search", "mean_word", "read", "start_in_training"},
     "Decoding": {"search"},
+    "Tokenizer": {
+        *("continued", "decode_with_prefix", "encode_known", "id_of", "inventory", "load"),
+        *("save", "special", "spell", "table", "until_end", "with_endings"),
+    },
     "Scores": {"by_group"},
 }
 
@@ -37,6 +42,9 @@ def members(name, node):
     """A line for each documented field, each key of a result, and each public method."""
     is_record = bool(node.bases) or name in (
         "Answer",
+        "CaptionedImage",
+        "DecoderSpec",
+        "HeadSpec",
         "Caption",
         "Decoding",
         "Difference",

@@ -20,6 +20,7 @@ COMMANDS = {
     "similar": "Find the photographs that mean most nearly the same as one",
     "ablate": "Compare layouts and other settings over several seeds",
     "report": "Write an HTML page about some runs",
+    "export": "Write a copy of a model that is safe to share",
     "app": "Serve a page on which to drop photographs",
     "vqa": "Answer questions about images",
 }

@@ -6,10 +6,10 @@ paths as text or `Path`. It returns what the command prints with `--json`, in wh
 """
 
 from collections.abc import Callable
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from simnet.config.ablation import AblateConfig
-from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.config.commands import ExportConfig, FinetuneConfig, PretrainConfig
 from simnet.config.evaluation import EvaluateConfig
 from simnet.config.features import ExtractConfig
 from simnet.saved.recorded import configure
@@ -18,11 +18,13 @@ from simnet.stages import run_stage
 __all__ = [
     "AblateResult",
     "EvaluateResult",
+    "ExportResult",
     "ExtractResult",
     "FinetuneResult",
     "PretrainResult",
     "ablate",
     "evaluate",
+    "export",
     "extract",
     "finetune",
     "pretrain",
@@ -44,13 +46,18 @@ class ExtractResult(TypedDict):
 
 
 class PretrainResult(TypedDict):
-    """`errors` has the validation error of `network`, `cos` and `mean`, for each metric of ψ."""
+    """`errors` has the validation error of `network`, `cos` and `mean`, for each metric of ψ.
+
+    A plug-in's objective gives its `val_loss` in place of those.
+    """
 
     best_epoch: int
     training_pairs: int
     validation_pairs: int
     seconds: float
-    errors: dict[str, dict[str, float | None]]
+    errors: NotRequired[dict[str, dict[str, float | None]]]
+    examples: NotRequired[list[dict[str, Any]]]
+    val_loss: NotRequired[float | None]
     nearest: NotRequired[dict[str, float | None]]
 
 
@@ -59,7 +66,7 @@ class _Scores(TypedDict):
     Bleu_2: float
     Bleu_3: float
     Bleu_4: float
-    METEOR: float
+    METEOR: float | None
     ROUGE_L: float
     CIDEr: float | None
 
@@ -85,17 +92,42 @@ class EvaluateResult(_Scores):
 
     images: int
     intervals: dict[str, list[float | None]]
+    split: str | None
+    images_available: int
+    tokens: str
     dangling_captions: int
+    distinct_share: float
+    words_used: int
+    commonest_captions: list[dict[str, Any]]
+    unsupported_share: NotRequired[float | None]
+    missed_share: NotRequired[float | None]
+    chair_s: NotRequired[float | None]
+    chair_i: NotRequired[float | None]
+    object_recall: NotRequired[float | None]
+    gender_error_share: NotRequired[float | None]
+    dangling_share: NotRequired[float | None]
+    repeat_share: NotRequired[float | None]
+    mean_length: NotRequired[float | None]
+    chair_truth: NotRequired[Literal["references", "labels"]]
+    missing_from_baseline: NotRequired[int]
     perplexity: NotRequired[float]
     novel_share: NotRequired[float | None]
-    distinct_share: NotRequired[float]
     unfinished_share: NotRequired[float]
-    words_used: NotRequired[int]
     seen_in_training: NotRequired[int | None]
+    unfinished_run: NotRequired[dict[str, int | None] | None]
     image_text: NotRequired[float]
     baseline: NotRequired[dict[str, float | None]]
     differences: NotRequired[dict[str, dict[str, Any]]]
     per_image: NotRequired[list[dict[str, Any]]]
+
+
+class ExportResult(TypedDict):
+    """The validation scores of the model and of its copy. They are None without the data."""
+
+    out: str
+    before: dict[str, float | None] | None
+    after: dict[str, float | None] | None
+    rare_words: list[str] | None
 
 
 class AblateResult(TypedDict):
@@ -126,6 +158,11 @@ def finetune(*, on_epoch: EpochCallback | None = None, **flags: Any) -> Finetune
 def evaluate(**flags: Any) -> EvaluateResult:
     """Score a `model` on a split of its data, or a `results` file against its `references`."""
     return run_stage(configure(EvaluateConfig, flags))
+
+
+def export(**flags: Any) -> ExportResult:
+    """Write a copy of `model` that is safe to share into the folder `out`."""
+    return run_stage(configure(ExportConfig, flags))
 
 
 def ablate(*, on_epoch: EpochCallback | None = None, **flags: Any) -> AblateResult:

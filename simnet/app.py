@@ -15,7 +15,8 @@ from data_tools.extras import import_extra
 from simnet.cli import parse, run_command, show
 from simnet.config.commands import AppConfig
 from simnet.config.settings import with_settings
-from simnet.saved.decoders import read_members
+from simnet.parts.roles import Similarity
+from simnet.saved.models import read_ensemble
 from simnet.saved.recorded import recorded_data, recorded_weights
 
 _SIMILAR_IMAGES, _MOST_PHOTOGRAPHS, _LARGEST_FILE = 4, 100, "100mb"
@@ -55,7 +56,7 @@ class Viewer:
         from simnet import runtime
         from simnet.captioner import Captioner  # JAX takes seconds, which --help must not
 
-        (self._saved,) = members = read_members([config.model])
+        (self._saved,) = members = read_ensemble([config.model])
         weights = config.encoder_weights or recorded_weights(self._saved.folder)
         self._captioner = Captioner(members, weights, runtime.start(config.runtime))
         self._captioner.load_encoders()  # so that a refusal comes before the page does
@@ -77,7 +78,7 @@ class Viewer:
         from simnet.reports.attention import AttentionMaps
         from simnet.reports.html import thumbnail
 
-        attends = bool(self._saved.description.regions)
+        attends = bool(self._saved.regions)
         outcomes = self._captioner.stream_with_features(paths, attention=attends)
         for path, outcome in zip(paths, outcomes, strict=True):
             if isinstance(outcome, InputError):
@@ -96,31 +97,24 @@ class Viewer:
 
     def _similar(self, vector: Any) -> Iterator[tuple[Path | None, str]]:
         """The nearest training images, each with its file if that is still there, and a caption."""
-        saved, about = self._saved, self._saved.description
-        if saved.index:
-            for captions in saved.index.nearest_captions(
-                saved.bridged(vector[None]), _SIMILAR_IMAGES
-            ):
-                if example := self._training.get(_key(captions)):
+        vector = self._saved.see(vector[None]).vectors[0]
+        for part in self._saved.playing(Similarity).values():
+            for captions in part.nearest_captions(vector, _SIMILAR_IMAGES):
+                if example := self._training.get(tuple(captions)):
                     yield example.path, example.captions[0]
                 else:
-                    yield None, about.text.detokenize(captions[0])
+                    yield None, captions[0]
 
     @cached_property
     def _training(self) -> dict[object, Example]:
         """A model keeps no names, so its training images are found by their captions."""
-        about, found = self._saved.description, dict[object, list[Example]]()
+        tokenizer, found = self._saved.tokenizer, dict[object, list[Example]]()
         with suppress(InputError):
             if settings := recorded_data(self._saved.folder, {}):
                 for example in load_dataset(with_settings(DataSource(), settings)).split("train"):
-                    tokens = map(about.text.tokenize, example.captions)
-                    known = ([word for word in each if word in about.vocabulary] for each in tokens)
-                    found.setdefault(_key(known), []).append(example)
+                    known = (tokenizer.decode(tokenizer.encode_known(c)) for c in example.captions)
+                    found.setdefault(tuple(known), []).append(example)
         return {key: alike[0] for key, alike in found.items() if len(alike) == 1}
-
-
-def _key(captions: Any) -> object:
-    return tuple(map(tuple, captions))
 
 
 if __name__ == "__main__":

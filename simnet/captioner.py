@@ -6,7 +6,7 @@ from dataclasses import astuple
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import jax
 import numpy as np
@@ -18,12 +18,13 @@ from data_tools.features.regions import ImageFeatures
 from simnet import runtime
 from simnet.config.decoding import Decoding
 from simnet.config.files import SHIPPED
-from simnet.decoding.generator import Caption
+from simnet.decoding.generator import Caption, CaptionGenerator
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
-from simnet.saved.decoders import SavedDecoder, generator_for, read_members
-from simnet.saved.features import checkpoint_for
+from simnet.parts.model import Model
+from simnet.saved.features import checked_images, checkpoint_for
+from simnet.saved.models import read_ensemble
 
 _BATCHES_AT_A_TIME = 4  # of the encoder: a few seconds on a CPU, so results come steadily
 _DEFAULT = Decoding()
@@ -34,13 +35,13 @@ class Captioner:
 
     def __init__(
         self,
-        members: Sequence[SavedDecoder],
+        members: Sequence[Model],
         encoder_weights: Path | None,
         precision: runtime.Precision,
         fast: bool = False,
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
-        self._generator = generator_for(members, precision, confidence=True)
+        self._generator = CaptionGenerator.of(members, precision)
         self._fast, self._is_warm = fast, False
 
     @classmethod
@@ -56,7 +57,7 @@ class Captioner:
 
         Several models average their probabilities. `fast` encodes pictures approximately.
         """
-        members = read_members([Path(each) for each in (folder, *more_folders)])
+        members = read_ensemble([Path(each) for each in (folder, *more_folders)])
         weights = None if encoder_weights is None else Path(encoder_weights)
         return cls(members, weights, runtime.start(runtime.RuntimeConfig(precision)), fast)
 
@@ -94,7 +95,7 @@ class Captioner:
         """As `stream`, but each image's captions come with its vector from the first encoder."""
         if attention:
             self.attended_encoder()
-        done, size = 0, _BATCHES_AT_A_TIME * full_batch_size()
+        done, seen, size = 0, 0, _BATCHES_AT_A_TIME * full_batch_size()
         views = list(dict.fromkeys(self._views))
         with ThreadPoolExecutor(1) as pool:
             if len(images) and not self._is_warm:  # the search compiles while the encoder runs
@@ -110,15 +111,21 @@ class Captioner:
             if readable:
                 stacked = jax.tree.map(lambda *rows: np.stack(rows), *readable)
                 features = [
-                    found if member.description.regions else found.vectors
+                    found if member.regions else found.vectors
                     for member, found in zip(
                         self._members, (stacked[views.index(v)] for v in self._views), strict=True
                     )
                 ]
-                captions = iter(self._generator.generate(features, decoding, done, attention))
+                places = (seen + n for n, error in enumerate(errors) if not error)
+                options: Any = {"first_image": done, "attention": attention}
+                sources = [images[place] for place in places]
+                captions = iter(
+                    self._generator.generate(features, decoding, sources=sources, **options)
+                )
             described = zip(captions, (first.vectors for first, *_ in readable), strict=True)
             yield from (error or next(described) for error in errors)
-            done, group = done + len(readable), list(islice(encoded, size))
+            done, seen = done + len(readable), seen + len(group)
+            group = list(islice(encoded, size))
 
     def caption_features(
         self,
@@ -131,7 +138,7 @@ class Captioner:
 
         A model that attends to regions needs those too.
         """
-        images = [member.checked_images(features, regions) for member in self._members]
+        images = [checked_images(member, features, regions) for member in self._members]
         return self._generator.generate(images, decoding) if len(features) else []
 
     def load_encoders(self) -> None:
@@ -141,7 +148,7 @@ class Captioner:
     def attended_encoder(self) -> EncoderSpec:
         """The one whose regions `attention` is over."""
         for number, member in enumerate(self._members):
-            if member.description.regions:
+            if member.regions:
                 return self._views[number][0].spec
         raise InputError(
             f"The model in {self._members[0].folder} attends to no regions, so there is no "
@@ -154,20 +161,20 @@ class Captioner:
                 np.ones((count, each.encoder.width), np.float32),
                 each.regions and np.ones((count, *astuple(each.regions)), np.float32),
             )
-            for each in (member.description for member in self._members)
+            for each in self._members
         ]
-        self._generator.generate(blank, decoding)
+        self._generator.compile(blank, decoding)
         self._is_warm = True
 
     @cached_property
     def _views(self) -> list[tuple[Encoder, int]]:
         """Each member's encoder and grid. Those with the same stock encoder share its work."""
         loaded: dict[object, Encoder] = {}
-        keys = [m.folder if m.part("encoder") else m.description.encoder for m in self._members]
+        keys = [m.folder if m.encoder_weights else m.encoder for m in self._members]
         for key, member in zip(keys, self._members, strict=True):
             if key not in loaded:
                 checkpoint = checkpoint_for(member, self._encoder_weights)
                 loaded[key] = checkpoint.load(self._precision, self._fast)
-        grids = [member.description.grid for member in self._members]
+        grids = [member.grid for member in self._members]
         finest = {key: max(n for k, n in zip(keys, grids, strict=True) if k == key) for key in keys}
         return [(loaded[key], grid or finest[key]) for key, grid in zip(keys, grids, strict=True)]

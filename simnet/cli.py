@@ -8,38 +8,24 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
 from typing import Any, NoReturn
 
-import tyro
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from data_tools.errors import InputError
-from data_tools.io.progress import printable, say
+from data_tools.io.progress import printable, say, warnings_once
 from data_tools.io.storage import undefined_as_null
-from simnet.config.commands import RunConfig
-from simnet.config.files import read_preset
+from simnet.config.arguments import typed_settings
 from simnet.config.layering import Command
-from simnet.config.settings import settings_of, with_settings
 from simnet.runtime import explain_failure, stop_now
 from simnet.saved.recorded import configure
 
 
 def parse(command: str, kind: type[Command], arguments: Sequence[str]) -> Command:
     """Nested configs give flat flags. One that is typed counts, even at its default value."""
-    defaults = _unchecked(kind())
-    if isinstance(defaults, RunConfig):  # so that --help shows the default preset's values
-        defaults = with_settings(defaults, read_preset(defaults.preset, kind))
-    options: Any = {"prog": f"simnet {command}", "config": (tyro.conf.OmitArgPrefixes,)}
-    parsed = settings_of(tyro.cli(type(defaults), default=defaults, args=arguments, **options))
-    flags = (word[2:].partition("=")[0] for word in arguments if word.startswith("--"))
-    names, usual = (
-        {flag.replace("-", "_").removeprefix("no_") for flag in flags},
-        settings_of(defaults),
-    )
-    return configure(kind, {n: v for n, v in parsed.items() if n in names or v != usual[n]})
+    return configure(kind, typed_settings(command, kind, arguments))
 
 
 def show(*cells: object, end: str = "\n") -> None:
@@ -81,7 +67,8 @@ def run_command(main: Callable[[Sequence[str]], None], arguments: Sequence[str] 
     earlier_handler = signal.signal(signal.SIGTERM, stop_now)
     try:
         try:
-            main(arguments)
+            with warnings_once():
+                main(arguments)
         finally:
             with _writing():
                 sys.stdout.flush()
@@ -110,15 +97,3 @@ def _writing() -> Iterator[None]:
         raise InputError(
             f"Standard output can't be written ({error.strerror}). Make room, or send it elsewhere."
         ) from error
-
-
-def _unchecked(config: Any) -> Any:
-    """A copy that takes any values: typed flags are judged only with the preset and the rest."""
-    kind, parts = type(config), vars(config).items()
-    relaxed = {
-        "__post_init__": lambda self: None,
-        "__doc__": kind.__doc__,
-        "__module__": kind.__module__,
-    }
-    values = {name: _unchecked(part) if is_dataclass(part) else part for name, part in parts}
-    return type(kind.__name__, (kind,), relaxed)(**values)

@@ -10,7 +10,6 @@ from data_tools.datasets.scenes import write_scenes
 from simnet import caption, evaluate, finetune, pretrain
 from simnet.cli import parse, run_command, show_lines
 from simnet.config.settings import CommandConfig
-from simnet.saved.runs import RUN_FILE, read_run
 
 _SCENES, _CLUTTER = 600, 12
 # Both models get this recipe and a plain beam, so they differ only in the pretraining.
@@ -29,35 +28,27 @@ class DemoConfig(CommandConfig):
 def main(arguments: Sequence[str]) -> None:
     out = parse("demo", DemoConfig, arguments).out
     first, model, baseline = out / "pretrain", out / "finetune", out / "from-scratch"
-    if (first / RUN_FILE).exists() and read_run(first)["format_version"] == 1:
-        scenes = None  # such a demo ran the paper's recipe on the built-in scenes, and finishes so
-        stages = [
-            ("Pretraining", pretrain, [f"--out={first}"]),
-            ("Fine-tuning", finetune, [f"--init={first}", f"--out={model}"]),
-            ("Scores on the test scenes", evaluate, [f"--model={model}"]),
-        ]
-    else:
-        scenes = write_scenes(out / "scenes", _SCENES, clutter=_CLUTTER)
-        data, results = (f"--data={scenes}", *_RECIPE), baseline / "results.json"
-        stages = [
-            ("Pretraining", pretrain, [*data, f"--out={first}"]),
-            ("Fine-tuning", finetune, [*data, *_PLAIN, f"--init={first}", f"--out={model}"]),
-            (
-                "The baseline: the same model from scratch",
-                finetune,
-                [*data, *_PLAIN, "--from-scratch", f"--out={baseline}"],
-            ),
-            (
-                "The baseline's scores on the test scenes",
-                evaluate,
-                [f"--model={baseline}", f"--save-results={results}"],
-            ),
-            (
-                "The pretrained model beside the baseline",
-                evaluate,
-                [f"--model={model}", f"--baseline={results}"],
-            ),
-        ]
+    scenes = write_scenes(out / "scenes", _SCENES, clutter=_CLUTTER)
+    data, results = (f"--data={scenes}", *_RECIPE), baseline / "results.json"
+    stages = [
+        ("Pretraining", pretrain, [*data, f"--out={first}"]),
+        ("Fine-tuning", finetune, [*data, *_PLAIN, f"--init={first}", f"--out={model}"]),
+        (
+            "The baseline: the same model from scratch",
+            finetune,
+            [*data, *_PLAIN, "--from-scratch", f"--out={baseline}"],
+        ),
+        (
+            "The baseline's scores on the test scenes",
+            evaluate,
+            [f"--model={baseline}", f"--save-results={results}"],
+        ),
+        (
+            "The pretrained model beside the baseline",
+            evaluate,
+            [f"--model={model}", f"--baseline={results}"],
+        ),
+    ]
     pictures = [str(example.path) for example in load_dataset(DataSource(scenes)).split("test")[:5]]
     stages.append(("Captions from the pictures", caption, [f"--model={model}", *pictures]))
     for title, command, flags in stages:

@@ -9,23 +9,43 @@ from typing import Any, TypeVar
 
 from data_tools.errors import InputError, check_range
 from data_tools.features.files import MAX_WIDTH
-from data_tools.metrics.metric import mean_over_images
-from data_tools.metrics.scores import METRIC_BUILDERS
+from data_tools.metrics.inputs import CaptionedImage
+from data_tools.metrics.registry import register_metric, register_text_metric
 from data_tools.registry import Registry
+from simnet.config.ablation import AblateConfig
+from simnet.config.commands import OBJECTIVE_SETTINGS, PretrainConfig
+from simnet.config.settings import flag, hints_of
 from simnet.encoders.catalog import ENCODERS, EncoderSpec
+from simnet.models.base import Decoder, DecoderKind, DecoderSpec
+from simnet.models.decoder_kinds import DECODERS
+from simnet.models.layer_kinds import CELLS, LAYERS
 from simnet.models.layers import Layer, LayerSpec
-from simnet.models.registries import CELLS, LAYERS
-from simnet.training.objectives import OBJECTIVES, Predictions
+from simnet.models.tokenizers import Tokenizer
+from simnet.objectives.captioning import OBJECTIVES, Predictions
+from simnet.objectives.pretraining import PRETRAINING_OBJECTIVES
+from simnet.objectives.towers import HeadSpec, PairBatch, TowerObjective
+from simnet.parts.rerankers import RERANKERS, RerankedImage
 
 __all__ = [
+    "CaptionedImage",
+    "Decoder",
+    "DecoderSpec",
+    "HeadSpec",
     "Layer",
     "LayerSpec",
+    "PairBatch",
     "Predictions",
+    "RerankedImage",
+    "Tokenizer",
     "register_cell",
+    "register_decoder",
     "register_encoder",
     "register_layer",
     "register_metric",
     "register_objective",
+    "register_pretraining",
+    "register_reranker",
+    "register_text_metric",
 ]
 
 Part = TypeVar("Part", bound=Callable[..., Any])
@@ -54,6 +74,40 @@ def register_objective(name: str) -> Callable[[Part], Part]:
     return _register(OBJECTIVES, name)
 
 
+def register_pretraining(name: str, *, settings: type | None = None) -> Callable[[Part], Part]:
+    """Make an `nnx.Module` an objective for the towers, for `pretrain --objective NAME`.
+
+    Define `__init__(self, spec: HeadSpec, rngs)`, and `loss(self, pairs: PairBatch)`, which returns
+    a loss for each pair. `settings` is a frozen dataclass with defaults. Its fields become flags.
+    """
+    others = [own for other, own in OBJECTIVE_SETTINGS.items() if other != name]
+    taken = {each for kind in (PretrainConfig, AblateConfig, *others) for each in hints_of(kind)}
+    for setting in taken.intersection(hints_of(settings) if settings else ()):
+        raise InputError(f"There is a {flag(setting)} already. Give your setting another name.")
+
+    def register(part: Part) -> Part:
+        PRETRAINING_OBJECTIVES.add(name, TowerObjective(name, part), part)
+        OBJECTIVE_SETTINGS.pop(name, None)
+        OBJECTIVE_SETTINGS.update({name: settings} if settings else {})
+        return part
+
+    return register
+
+
+def register_decoder(name: str, *, tokenizer: type[Tokenizer]) -> Callable[[Part], Part]:
+    """Register a subclass of `Decoder`, with a subclass of `Tokenizer`, for `--decoder NAME`."""
+    return _register(DECODERS, name, lambda part: DecoderKind(part, tokenizer))
+
+
+def register_reranker(name: str) -> Callable[[Part], Part]:
+    """Register `function(image: RerankedImage, captions) -> scores`, for `--reranker NAME`.
+
+    The captions are the beam's, as text. Each score is added to its caption's score in the search,
+    which is a log probability.
+    """
+    return _register(RERANKERS, name)
+
+
 def register_encoder(
     name: str, *, image_size: int, width: int, version: str = "1"
 ) -> Callable[[Part], Part]:
@@ -69,17 +123,6 @@ def register_encoder(
         raise InputError(f"An encoder's version must be like 2 or 1.1-beta, not {version!r}.")
     return _register(
         ENCODERS, name, lambda part: EncoderSpec(name, part, image_size, width, str(version))
-    )
-
-
-def register_metric(name: str) -> Callable[[Part], Part]:
-    """Register `function(caption, references) -> float`, which `evaluate` averages over images.
-
-    A caption is a list of tokens, and the references are a list of those. Higher must be better
-    if `finetune --selection-metric NAME` is to choose the epoch by it.
-    """
-    return _register(
-        METRIC_BUILDERS, name, lambda part: lambda corpus, _: mean_over_images(name, part, corpus)
     )
 
 

@@ -17,11 +17,14 @@ def main(arguments: Sequence[str]) -> None:
         return
     if config.json:
         return print_json(result)
+    from data_tools.metrics.display import spell  # it loads the metrics, which --help must not
+
     columns = {"Score": result}
     if "before" in result:
         columns = {"Before": result["before"], "After": result["after"]}
-    metrics = dict.fromkeys([*PSI_METRICS, config.selection_metric])
-    rows = ([name, *(percent(each[name]) for each in columns.values())] for name in metrics)
+    compared = config.selection_metric if config.selection_metric in result else "CIDEr"
+    metrics = [n for n in dict.fromkeys([*PSI_METRICS, compared]) if result[n] is not None]
+    rows = ([name, *(spell(name, each[name]) for each in columns.values())] for name in metrics)
     print_table([["Validation", *columns], *rows])
     show()
     for sample in result["samples"]:
@@ -31,7 +34,7 @@ def main(arguments: Sequence[str]) -> None:
         low, high = (percent(end, "+") for end in gain["interval"])
         interval = f" (95% interval: {low} to {high})" if gain["interval"][0] is not None else ""
         change = percent(gain["value"], "+")
-        show(f"Adapting changed {config.selection_metric} by {change}{interval}.")
+        show(f"Adapting changed {compared} by {change}{interval}.")
     if result.get("adapted", True):
         show(f"The model of epoch {result['best_epoch']} is in {config.out}")
     else:

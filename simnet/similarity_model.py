@@ -15,10 +15,11 @@ from simnet import runtime
 from simnet.config.files import SHIPPED
 from simnet.encoders.loading import Encoder
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
-from simnet.saved.features import checkpoint_for
-from simnet.saved.models import locate
-from simnet.similarity.neighbours import embed
+from simnet.parts.model import Model
+from simnet.parts.roles import Similarity
+from simnet.retrieval.neighbours import embed
+from simnet.saved.features import checked_rows, checkpoint_for
+from simnet.saved.models import read_model
 
 _IMAGES_AT_A_TIME = 256
 
@@ -27,10 +28,10 @@ class SimilarityModel:
     """Compares photographs by what their captions would say. They need no captions."""
 
     def __init__(
-        self, saved: SavedDecoder, encoder_weights: Path | None, precision: runtime.Precision
+        self, saved: Model, encoder_weights: Path | None, precision: runtime.Precision
     ) -> None:
         self._saved, self._encoder_weights, self._precision = saved, encoder_weights, precision
-        if saved.index is None:
+        if not saved.playing(Similarity):
             warn(
                 f"{saved.folder} has no index of similar images, so they are compared by looks "
                 "alone. `pretrain --preset simnet` makes one."
@@ -45,7 +46,7 @@ class SimilarityModel:
         precision: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> "SimilarityModel":
         """Open what `pretrain` or `finetune` wrote, or the shipped model."""
-        saved = SavedDecoder.read(locate(Path(folder)), PRETRAINED, CAPTIONER)
+        saved = read_model(Path(folder))
         weights = None if encoder_weights is None else Path(encoder_weights)
         return cls(saved, weights, runtime.start(runtime.RuntimeConfig(precision)))
 
@@ -71,10 +72,11 @@ class SimilarityModel:
         self, features: Float[np.ndarray, "images width"]
     ) -> Float32[np.ndarray, "images _"]:
         """As `embed`, from features that the model's encoder made earlier."""
-        features, saved = self._saved.bridged(self._saved.checked_rows(features)), self._saved
-        if saved.index:
-            return saved.index.embed(features).astype(np.float32)
-        return embed(features, saved.part("tower")["feature_mean"], None)
+        vectors = self._saved.see(checked_rows(self._saved, features)).vectors
+        for part in self._saved.playing(Similarity).values():
+            return part.embed(vectors).astype(np.float32)
+        mean = self._saved.weights.get("feature_mean", np.zeros(vectors.shape[1], np.float32))
+        return embed(vectors, mean, None)
 
     def stream(self, images: Sequence[Source]) -> Iterator[np.ndarray | InputError]:
         """Yield each picture's vector in order, or the error that says why it has none."""

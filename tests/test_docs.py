@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from simnet.config import ablation, commands
+from simnet.config import ablation, commands, evaluation, features
 from simnet.config.settings import CommandConfig, flag, hints_of
 from simnet.vqa import config
 
@@ -32,7 +32,11 @@ def test_links_paths_and_flags_exist(page):
     ):
         assert (ROOT / path).exists(), path
 
-    kinds = [each for module in (ablation, commands, config) for each in vars(module).values()]
+    kinds = [
+        each
+        for module in (ablation, commands, evaluation, features, config)
+        for each in vars(module).values()
+    ]
     kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, CommandConfig)]
     known = {flag(name) for kind in kinds for name in hints_of(kind)} | OF_OTHER_PROGRAMS
     own = "\n".join(

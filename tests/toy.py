@@ -79,12 +79,18 @@ def run_process(*arguments, status=0, **options):
 
 def forget_plugins():
     """As in a new process."""
-    from data_tools.metrics.scores import METRIC_BUILDERS
+    from data_tools.metrics.registry import REGISTRY
+    from simnet.config.commands import OBJECTIVE_SETTINGS
     from simnet.encoders.catalog import ENCODERS
-    from simnet.models.registries import CELLS, LAYERS
-    from simnet.training.objectives import OBJECTIVES
+    from simnet.models.decoder_kinds import DECODERS
+    from simnet.models.layer_kinds import CELLS, LAYERS
+    from simnet.objectives.captioning import OBJECTIVES
+    from simnet.objectives.pretraining import PRETRAINING_OBJECTIVES
+    from simnet.parts.rerankers import RERANKERS
 
-    for registry in (CELLS, LAYERS, OBJECTIVES, ENCODERS, METRIC_BUILDERS):
+    OBJECTIVE_SETTINGS.clear()
+    of_models = CELLS, LAYERS, DECODERS, ENCODERS, RERANKERS
+    for registry in (*of_models, OBJECTIVES, PRETRAINING_OBJECTIVES, REGISTRY):
         while registry.code:
             del registry[registry.code.popitem()[0]]
     for name in [name for name in sys.modules if name.startswith("simnet_plugin_")]:

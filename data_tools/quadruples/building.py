@@ -46,37 +46,10 @@ class QuadrupleConfig:
         check_range("--pair-seed", self.pair_seed, 0, 2**32 - 1)
 
 
-def load_quadruples(
-    names: Sequence[str],
-    features: Float[np.ndarray, "images width"],
-    captions: TokenisedCaptions,
-    training: int,
-    config: QuadrupleConfig,
-) -> Quadruples:
-    """From the cache, or built and cached. The first `training` images are the training split."""
-    key = fingerprint(_CACHE_VERSION, names, features, *captions, training, vars(config))
-    path = cache_dir() / "quadruples" / f"{key}.npz"
-    with suppress(InputError):
-        return read_quadruples(path)
-
-    labels, pairs = _choose_pairs(features, training, config)
-    is_validation = pairs[:, 0] >= training
-    say(
-        f"Scoring {(~is_validation).sum():,} training and {is_validation.sum():,} validation pairs "
-        f"from {len(np.unique(labels)):,} clusters"
-    )
-    psi = _score(captions, training, pairs, path.with_suffix(""))
-    cos = cosines(features, pairs)
-    metrics = np.array(PSI_METRICS)
-    built = Quadruples(np.array(names), labels, pairs, cos, psi, metrics, is_validation)
-    write_quadruples(path, built)
-    shutil.rmtree(path.with_suffix(""), ignore_errors=True)
-    return built
-
-
-def _choose_pairs(
+def cluster_images(
     features: Float[np.ndarray, "images width"], training: int, config: QuadrupleConfig
-) -> tuple[Int32[np.ndarray, " images"], Int32[np.ndarray, "pairs 2"]]:
+) -> Int32[np.ndarray, " images"]:
+    """Each image's k-means cluster. The first `training` images place the centres."""
     wanted = config.pairs or _PAIRS_PER_IMAGE * training
     # k equal clusters hold n (n/k - 1) / 2 pairs, and unequal ones more.
     fitting = min(round(math.sqrt(training / 2)), training**2 // (wanted + training))
@@ -86,7 +59,42 @@ def _choose_pairs(
             f"{clusters:,} clusters need more than {training:,} training images. "
             "Lower --clusters, or add images."
         )
-    labels = cluster(features, training, clusters, config.pair_seed)
+    return cluster(features, training, clusters, config.pair_seed)
+
+
+def load_quadruples(
+    names: Sequence[str],
+    features: Float[np.ndarray, "images width"],
+    captions: TokenisedCaptions,
+    training: int,
+    clusters: Int32[np.ndarray, " images"],
+    config: QuadrupleConfig,
+) -> Quadruples:
+    """From the cache, or built and cached. The first `training` images are the training split."""
+    key = fingerprint(_CACHE_VERSION, names, features, *captions, training, vars(config))
+    path = cache_dir() / "quadruples" / f"{key}.npz"
+    with suppress(InputError):
+        return read_quadruples(path)
+
+    pairs = _choose_pairs(clusters, training, config)
+    is_validation = pairs[:, 0] >= training
+    say(
+        f"Building quadruples: {(~is_validation).sum():,} training and {is_validation.sum():,} "
+        f"validation pairs from {len(np.unique(clusters)):,} clusters"
+    )
+    psi = _score(captions, training, pairs, path.with_suffix(""))
+    cos = cosines(features, pairs)
+    metrics = np.array(PSI_METRICS)
+    built = Quadruples(np.array(names), clusters, pairs, cos, psi, metrics, is_validation)
+    write_quadruples(path, built)
+    shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+    return built
+
+
+def _choose_pairs(
+    labels: Int32[np.ndarray, " images"], training: int, config: QuadrupleConfig
+) -> Int32[np.ndarray, "pairs 2"]:
+    wanted, clusters = config.pairs or _PAIRS_PER_IMAGE * training, len(np.unique(labels))
     available = min(count_pairs(labels[:training]))
     if not available:
         raise InputError("All training images have the same features, so they form no clusters.")
@@ -106,7 +114,7 @@ def _choose_pairs(
     half = min(_MOST_VALIDATION_PAIRS // 2, 2 * len(held_out), min(counts) or max(counts))
     for count, inside in zip(counts, (True, False), strict=True):
         drawn.append(training + draw_pairs(held_out, min(half, count), generator, inside=inside))
-    return labels, np.concatenate(drawn)
+    return np.concatenate(drawn)
 
 
 def _score(

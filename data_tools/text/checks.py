@@ -1,20 +1,20 @@
-"""Signs that the settings don't suit the text, or that a model's captions break off."""
+"""Signs that the settings don't suit the text."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from data_tools.text.vocabulary import TextConfig, Vocabulary
+from data_tools.text.vocabulary import MAX_LENGTH, TextConfig, Vocabulary
 
 Tokens = Sequence[str]
 
 _WORRYING_SHARE = 0.1  # Flickr8k loses under 3% of its words in each way
+_FITTING_SHARE = 0.95
 # Runs of Chinese or Japanese, and of Thai, Lao, Burmese or Khmer, that are too long for one word.
 _UNSPACED_PHRASE = re.compile(
     "[\u3040-\u30ff\u3400-\u9fff]{5}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{15}"
 )
-_DANGLING_WORDS = re.compile("an?|the|its|their|is|are|and|or|while|as|of|with|at|to|in|on|from")
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,12 @@ def training_faults(captions: Sequence[Tokens], text: TextConfig) -> Iterator[tu
     yield from spacing_faults(captions)
 
 
-def tokenizer_faults(captions: Sequence[str], text: TextConfig) -> Iterator[tuple[str, str]]:
-    """An older model passes its tokenizer on to whatever text it is adapted to."""
-    sample = captions[:: len(captions) // 1000 + 1] if text.tokenizer_version == 1 else []
-    newer = replace(text, tokenizer_version=2)
-    changed = sum(text.tokenize(caption) != newer.tokenize(caption) for caption in sample)
-    if (share := changed / max(len(sample), 1)) > _WORRYING_SHARE:
-        remedy = "for a new run, add --tokenizer-version 2"
-        yield f"an older model's tokenizer breaks words of many captions ({remedy})", f"{share:.1%}"
+def fitting_length(captions: Sequence[Tokens], limit: int) -> int:
+    """`limit`, unless it would cut many of the tokens. Then the length that nearly all fit in."""
+    if _share_cut(captions, limit) <= _WORRYING_SHARE:
+        return limit
+    lengths = sorted(map(len, captions))
+    return max(limit, min(lengths[int(_FITTING_SHARE * (len(lengths) - 1))], MAX_LENGTH))
 
 
 def length_faults(captions: Sequence[Tokens], limit: int, remedy: str) -> Iterator[tuple[str, str]]:
@@ -63,11 +61,6 @@ def spacing_faults(captions: Iterable[Tokens]) -> Iterator[tuple[str, str]]:
     phrases = sum(count for word, count in counts.items() if _UNSPACED_PHRASE.search(word))
     if (share := phrases / max(counts.total(), 1)) > _WORRYING_SHARE:
         yield "many words are whole phrases without spaces (use --tokens character)", f"{share:.1%}"
-
-
-def count_dangling(captions: Iterable[Tokens]) -> int:
-    """How many English captions stop on a word such as "a" or "is"."""
-    return sum(bool(tokens and _DANGLING_WORDS.fullmatch(tokens[-1])) for tokens in captions)
 
 
 def _share_cut(captions: Sequence[Tokens], limit: int) -> float:

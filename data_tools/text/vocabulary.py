@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Int, Int32
@@ -26,12 +27,12 @@ class TokenConfig:
     """How a model's text becomes tokens, and its tokens text."""
 
     tokens: TokenUnit = "word"
-    """Words, or characters for languages that are written without spaces."""
-    tokenizer_version: int = field(default=2, kw_only=True)
-    """1 is for older models, which keep it: it suits only English. 2 suits every script."""
+    """Words or characters. If it is left out, text without spaces gets characters."""
+    tokenizer_version: Annotated[int, "stored"] = field(default=2, kw_only=True)
+    """Models of format version 1 keep 1, which suits only English. 2 suits every script."""
 
     def __post_init__(self) -> None:
-        check_range("--tokenizer-version", self.tokenizer_version, 1, 2)
+        check_range("tokenizer_version", self.tokenizer_version, 1, 2)
 
     def tokenize(self, text: str) -> list[str]:
         return to_tokens(text, self.tokens, self._style)
@@ -49,7 +50,8 @@ class TextConfig(TokenConfig):
     """How captions become tokens."""
 
     max_length: int = 16
-    """Training captions are cut at this many tokens, and generated ones stop there."""
+    """Training captions are cut at this many tokens, and generated ones stop there. If it is left
+    out, it grows to fit captions that would lose over a tenth of their tokens."""
     min_count: int | None = None
     """Rarer tokens are unknown. None: 5, or one for each 1,000 captions if that is less."""
     drop_unknown: bool = False
@@ -81,6 +83,9 @@ class Vocabulary:
 
     def __contains__(self, word: str) -> bool:
         return word in self._numbers
+
+    def number_of(self, word: str) -> int | None:
+        return self._numbers.get(word)
 
     def encode(
         self, captions: Sequence[Sequence[str]], max_length: int

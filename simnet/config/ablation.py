@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
-
-from tyro.conf import Suppress, UseAppendAction
+from typing import Annotated, Any, Literal
 
 from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
 from data_tools.quadruples.files import PSI_METRICS
-from simnet.config.commands import FinetuneConfig, PretrainObjective, TargetConfig
+from simnet.config.commands import (
+    FinetuneConfig,
+    TargetConfig,
+    with_objective_settings,
+)
 from simnet.config.model import HeadConfig, ModelConfig
 from simnet.config.settings import Settings, hints_of
 from simnet.hosts import HostsConfig
@@ -31,7 +33,7 @@ class Grid:
     """Run each layout with pretraining, without, or both ways."""
     shuffle_targets: bool = False
     """Add a control for the first layout: pretraining on ψ shuffled among the pairs."""
-    vary: Annotated[tuple[str, ...], UseAppendAction] = ()
+    vary: Annotated[tuple[str, ...], "repeatable"] = ()
     """NAME=a,b tries values of any other flag. Repeat it for every combination."""
     baseline: str | None = None
     """The row that the others are compared with, as in "ST pretrained". None: the first."""
@@ -71,14 +73,14 @@ class Grid:
 class _Shape(ModelConfig):
     """The decoder's shape."""
 
-    layers: Suppress[str] = "ST"
+    layers: Annotated[str, "unused"] = "ST"
 
 
 @dataclass(frozen=True)
 class _Target(TargetConfig):
     """What pretraining predicts."""
 
-    shuffle_targets: Suppress[bool] = False
+    shuffle_targets: Annotated[bool, "unused"] = False
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,28 @@ class AblateConfig(FinetuneConfig):
     """Compare layouts and other settings over several seeds, with and without pretraining."""
 
     COMMAND = "ablate"
+    EXAMPLE = "simnet ablate --data my-data --layers ST 2ST ST+CH --seeds 3"
+    COMMON = (
+        "data",
+        "out",
+        "layers",
+        "seeds",
+        "pretraining",
+        "vary",
+        "preset",
+        "dry_run",
+        "config",
+    )
     TAKES_PRESET = False  # each of its runs does
 
     out: Path = Path("checkpoints/ablate")
     """The folder for the tables, the plot and the runs."""
     model: _Shape = field(default_factory=_Shape)
-    init: Suppress[Path | None] = None
-    from_scratch: Suppress[bool] = False
-    adapt: Suppress[bool] = False
-    hosts: Suppress[HostsConfig] = field(default_factory=HostsConfig)
-    pretrain_objective: PretrainObjective = "paper"
+    init: Annotated[Path | None, "unused"] = None
+    from_scratch: Annotated[bool, "unused"] = False
+    adapt: Annotated[bool, "unused"] = False
+    hosts: Annotated[HostsConfig, "unused"] = field(default_factory=HostsConfig)
+    pretrain_objective: str = "paper"
     """--objective is fine-tuning's."""
     pretrain_epochs: int = 1
     """--epochs is fine-tuning's."""
@@ -105,6 +119,10 @@ class AblateConfig(FinetuneConfig):
     target: _Target = field(default_factory=_Target)
     head: HeadConfig = field(default_factory=HeadConfig)
     grid: Grid = field(default_factory=Grid)
+
+    @classmethod
+    def with_plugin_settings(cls) -> Any:
+        return with_objective_settings(cls)
 
     @classmethod
     def from_tables(cls, tables: Mapping[str, Settings]) -> Settings:

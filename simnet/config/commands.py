@@ -1,28 +1,50 @@
 """Each command's settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
+from functools import cache
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
-
-from tyro.conf import Positional, UseAppendAction
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from data_tools.datasets import DataSource
 from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
 from data_tools.quadruples.files import PSI_METRICS
 from data_tools.text.vocabulary import TextConfig
-from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
 from simnet.config.features import FeatureConfig
 from simnet.config.files import SHIPPED
 from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
-from simnet.config.settings import CommandConfig
+from simnet.config.settings import CommandConfig, Needs, Settings, with_settings
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.hosts import HostsConfig
 from simnet.runtime import RuntimeConfig
 
-PretrainObjective = Literal["paper", "embedding"]
-
 PRETRAIN_OUT, FINETUNE_OUT = Path("checkpoints/pretrain"), Path("checkpoints/finetune")
+VALIDATION_LOSS = "val_loss"
+OBJECTIVE_SETTINGS: dict[str, type] = {}
+"""The dataclass with the settings of each pretraining objective that a plug-in has registered."""
+
+
+def _needs_objective(name: str, only: tuple[str, ...] = ()) -> Needs:
+    def is_met(settings: Settings) -> bool:
+        return name in settings["objective"].split("+")
+
+    return Needs(f"--objective {name}", is_met, only)
+
+
+def _needs_towers(only: tuple[str, ...] = ()) -> Needs:
+    flags = "an --objective that trains the towers, such as paper"
+    return Needs(flags, lambda settings: settings["objective"] != "embedding", only)
+
+
+_NEEDS_INIT = Needs("--init", lambda settings: settings["init"])
+_NEEDS_INDEX = Needs(
+    "--index", lambda settings: settings["index"] != "none", tuple(vars(GuidanceConfig()))
+)
+_NEEDS_VECTORS = Needs(
+    "--word-vectors or --init", lambda settings: settings["word_vectors"] or settings.get("init")
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +53,7 @@ class WordVectorConfig:
 
     word_vectors: Path | None = None
     """A GloVe or word2vec text file. None: random vectors."""
-    freeze_embedding: bool = False
+    freeze_embedding: Annotated[bool, _NEEDS_VECTORS] = False
     """Keep the given vectors as they are. Words that the file lacks then get zeros."""
 
 
@@ -67,10 +89,18 @@ class RunConfig(CommandConfig):
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     hosts: HostsConfig = field(default_factory=HostsConfig)
 
+    is_recorded: Annotated[bool, "unused"] = field(default=False, compare=False)
+    """True if these are the settings of a run that has begun, as its run.json has them."""
+
     TAKES_PRESET: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_range("--limit", self.limit, 1)
+
+    def fitted_to_data(self, **settings: Any) -> Self:
+        """With these values in place of defaults. Given and recorded settings stay."""
+        chosen = {name: value for name, value in settings.items() if name not in self.given}
+        return self if self.is_recorded else with_settings(self, chosen)
 
 
 @dataclass(frozen=True)
@@ -106,22 +136,58 @@ class PretrainConfig(RunConfig):
     """Learn how alike two images' captions are, from the images."""
 
     COMMAND = "pretrain"
+    EXAMPLE = "simnet pretrain --data my-data\nsimnet finetune"
+    COMMON = (
+        *("data", "images", "out", "preset", "encoder", "features"),
+        *("layers", "hidden_size", "objective", "limit", "seed", "config"),
+    )
 
     out: Path = PRETRAIN_OUT
     """The run's folder. A run that was stopped there goes on."""
-    training: TrainingConfig = field(
-        default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3)
+    training: Annotated[TrainingConfig, _needs_towers(("epochs", "patience", "tensorboard"))] = (
+        field(default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3))
     )
-    objective: PretrainObjective = "paper"
-    """paper: the two towers and their sigmoid head. embedding: an embedding of the images that is
-    fitted to ψ in closed form, and an index of neighbours whose words the decoder then reads."""
-    quadruples: QuadrupleConfig = field(default_factory=QuadrupleConfig)
-    target: TargetConfig = field(default_factory=TargetConfig)
-    head: HeadConfig = field(default_factory=HeadConfig)
+    objective: str = "paper"
+    """paper: the two towers and their sigmoid head. embedding: an index of similar images that is
+    fitted to ψ, whose words the decoder then reads. A --plugin may add others, and + joins two."""
+    quadruples: Annotated[QuadrupleConfig, _needs_towers()] = field(default_factory=QuadrupleConfig)
+    target: Annotated[TargetConfig, _needs_towers(("psi_metrics", "psi_target"))] = field(
+        default_factory=TargetConfig
+    )
+    head: Annotated[HeadConfig, _needs_towers(), _needs_objective("paper", ("head_size",))] = field(
+        default_factory=HeadConfig
+    )
 
     def __post_init__(self) -> None:
         RunConfig.__post_init__(self)
         check_range("--epochs", self.training.epochs, 1)
+
+    @classmethod
+    def with_plugin_settings(cls) -> Any:
+        return with_objective_settings(cls)
+
+    def settings_of_objective(self, name: str) -> Any:
+        """An instance of the dataclass that a plug-in registered with it, or None."""
+        return getattr(self, _field_of_objective(name), None)
+
+
+def with_objective_settings(kind: Any) -> type:
+    """A subclass with one more nested config for each objective, so that its fields are flags."""
+    return _extended(kind, tuple(OBJECTIVE_SETTINGS.items())) if OBJECTIVE_SETTINGS else kind
+
+
+@cache
+def _extended(kind: type, objectives: tuple[tuple[str, type], ...]) -> type:
+    nested = [
+        (_field_of_objective(name), Annotated[own, _needs_objective(name)], own())
+        for name, own in objectives
+    ]
+    namespace = {"__doc__": kind.__doc__, "__module__": kind.__module__}
+    return make_dataclass(kind.__name__, nested, bases=(kind,), namespace=namespace, frozen=True)
+
+
+def _field_of_objective(name: str) -> str:
+    return f"of_{name.replace('-', '_')}"
 
 
 @dataclass(frozen=True)
@@ -129,37 +195,53 @@ class FinetuneConfig(RunConfig):
     """Train the decoder as a captioner, and keep the epoch with the best validation CIDEr."""
 
     COMMAND = "finetune"
+    EXAMPLE = (
+        "simnet finetune                               # after pretrain\n"
+        "simnet finetune --from-scratch --data my-data --out runs/scratch\n"
+        "simnet finetune --init shipped --data my-data --out runs/adapted"
+    )
+    COMMON = (
+        *("init", "from_scratch", "data", "out", "preset", "layers"),
+        *("hidden_size", "epochs", "batch_size", "learning_rate", "seed", "config"),
+    )
 
     init: Path | None = None
     """A folder that pretrain or finetune wrote, `shipped`, or OWNER/NAME[@REVISION] on the hub.
     None: checkpoints/pretrain."""
     from_scratch: bool = False
     """Start from random weights."""
-    extend_vocabulary: bool = False
+    extend_vocabulary: Annotated[bool, _NEEDS_INIT] = False
     """Add this data's words to those of --init. This is the default if that is a captioner."""
     adapt: bool = False
     """Fit the batch size and the rate to the data's size, and keep the captioner of --init unless
     the result beats it. This is the default if --init is a captioner."""
     train_encoder: bool = False
     """Train the encoder too, from the images. It is then saved with the model."""
-    encoder_rate: float = 0.01
+    encoder_rate: Annotated[float, Needs("--train-encoder", itemgetter("train_encoder"))] = 0.01
     """The encoder's learning rate, as a share of --learning-rate."""
     objective: str = "cross-entropy"
     """The loss: cross-entropy, or one that a --plugin registers."""
     selection_metric: str = "CIDEr"
-    """The validation metric that chooses the best epoch. A --plugin may register it."""
+    """What chooses the best epoch: any metric of evaluate, or val_loss. If it is left out, fewer
+    than 10 validation images get val_loss."""
     label_smoothing: float = 0.0
     """The share of each target that is spread over all words."""
-    topic_dropout: float = 0.1
+    topic_dropout: Annotated[float, _NEEDS_INIT] = 0.1
     """After pretrain --objective embedding, this takes the place of --feature-dropout."""
     self_critical_epochs: int = 0
     """Further epochs that raise the CIDEr of sampled captions. --epochs may then be 0."""
-    self_critical_rate: float = 2e-4
+    self_critical_rate: Annotated[
+        float, Needs("--self-critical-epochs", itemgetter("self_critical_epochs"))
+    ] = 2e-4
     """Their learning rate."""
-    memory: Literal["none", "learned", "cos", "distilled"] = "none"
+    index: Literal["none", "learned", "cos", "distilled"] = "none"
     """Save the training captions, so that similar images guide the search. They are found as
     learned from ψ, or by cos. distilled saves no captions, only a predictor of their phrases."""
-    search: SearchConfig = field(default_factory=SearchConfig)
+    reranker: Annotated[tuple[str, ...], "repeatable"] = ()
+    """Rank the beam's captions with this reranker, which a --plugin registers."""
+    search: Annotated[SearchConfig, _NEEDS_INDEX] = field(default_factory=SearchConfig)
+    left_open: Annotated[tuple[str, ...], "stored"] = ()
+    """The settings that were not given, and that the end of the run may choose on validation."""
 
     def __post_init__(self) -> None:
         RunConfig.__post_init__(self)
@@ -173,8 +255,8 @@ class FinetuneConfig(RunConfig):
             raise InputError("--train-encoder learns from the images, so leave --features out.")
         if self.init and self.init.resolve() == self.out.resolve():
             raise InputError(f"--init and --out are both {self.out}. Choose another --out.")
-        if self.train_encoder and self.memory != "none":
-            raise InputError("--memory needs fixed features, so leave --train-encoder out.")
+        if self.train_encoder and self.index != "none":
+            raise InputError("--index needs fixed features, so leave --train-encoder out.")
         if self.train_encoder and self.unpaired.text:
             raise InputError("--text has no photographs, so leave --train-encoder out.")
         if self.init and self.from_scratch:
@@ -182,10 +264,31 @@ class FinetuneConfig(RunConfig):
 
 
 @dataclass(frozen=True)
+class ExportConfig(CommandConfig):
+    """Write a copy of a model that is safe to share: it holds no caption, photograph or path."""
+
+    COMMAND = "export"
+    EXAMPLE = "simnet export runs/mine --out to-share"
+    COMMON = ("model", "out", "data", "json")
+
+    model: Annotated[Path, "positional"] = FINETUNE_OUT
+    """A folder that pretrain, finetune or vqa train wrote."""
+    out: Path = Path("export")
+    """The folder for the copy and its card."""
+    json: bool = False
+    """Print one JSON document."""
+    source: DataSource = field(default_factory=DataSource)
+    extraction: FeatureConfig = field(default_factory=FeatureConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+
+@dataclass(frozen=True)
 class CheckConfig(CommandConfig):
     """Say what a data set holds, and all that is wrong with it."""
 
     COMMAND = "check"
+    EXAMPLE = "simnet check --data my-data"
+    COMMON = ("data", "images", "image_column", "caption_column", "captions_only", "dump", "json")
 
     source: DataSource = field(default_factory=DataSource)
     text: TextConfig = field(default_factory=TextConfig)
@@ -202,12 +305,14 @@ class CaptionConfig(CommandConfig):
     """Caption photographs with the shipped model, or with one that finetune wrote."""
 
     COMMAND = "caption"
+    EXAMPLE = "simnet caption photo.jpg holiday/\nsimnet caption --model runs/mine --json photo.jpg"
+    COMMON = ("paths", "model", "format", "json", "fast", "beam_size", "n_best", "prefix")
 
-    paths: Positional[tuple[Path, ...]] = ()
+    paths: Annotated[tuple[Path, ...], "positional"] = ()
     """Image files, folders of them, and COCO files such as image_info_test2014.json."""
     images: Path | None = None
     """The folder with the images that a COCO file lists, if they are not beside it."""
-    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
+    model: Annotated[tuple[Path, ...], "repeatable"] = ()
     """The model's folder, or OWNER/NAME[@REVISION] on the hub. Repeat the flag for an ensemble.
     None: the shipped model."""
     encoder_weights: Path | None = None
@@ -231,8 +336,9 @@ class SimilarConfig(CommandConfig):
     """List the photographs whose captions would be most like those of a given one."""
 
     COMMAND = "similar"
+    EXAMPLE = "simnet similar photo.jpg --among holiday/ --top 5"
 
-    query: Positional[Path] = Path()
+    query: Annotated[Path, "positional"] = Path()
     """The photograph to compare the others with."""
     among: tuple[Path, ...] = ()
     """Image files, and folders of them. They need no captions."""
@@ -255,6 +361,7 @@ class AppConfig(CommandConfig):
     """Serve a page on this computer, on which to drop photographs and see their captions."""
 
     COMMAND = "app"
+    EXAMPLE = "simnet app --model runs/mine"
 
     model: Path = SHIPPED
     """A folder that finetune wrote, or OWNER/NAME[@REVISION] on the hub."""

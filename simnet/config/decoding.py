@@ -1,6 +1,7 @@
 """How captions are chosen. No JAX here: commands parse these."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Annotated
 
 from data_tools.errors import InputError, check_range
 from simnet.config.settings import flag
@@ -22,11 +23,11 @@ class BeamConfig:
 @dataclass(frozen=True)
 class GuidanceConfig:
     neighbours: int = 128
-    """With a --memory: how many similar training images predict an image's phrases."""
+    """With an --index: how many similar training images predict an image's phrases."""
     guidance: float = 15.0
-    """With a --memory: scales the bonus that a caption gets for each predicted phrase."""
+    """With an --index: scales the bonus that a caption gets for each predicted phrase."""
     consensus: float = 80.0
-    """With a --memory: the weight of agreement with those phrases in the final ranking."""
+    """With an --index: the weight of agreement with those phrases in the final ranking."""
     repetition_penalty: float = 0.0
     """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
 
@@ -43,11 +44,6 @@ class SearchConfig(GuidanceConfig, BeamConfig):
         check_range("--beam-size", self.beam_size, 1, MAX_BEAM_SIZE)
         check_range("--length-penalty", self.length_penalty, -10, 10)
         check_range("--word-bonus", self.word_bonus, -100, 100)
-
-    def is_slow(self, has_memory: bool) -> bool:
-        """If so, training compares its epochs by the default search."""
-        is_guided = has_memory and bool(self.guidance or self.consensus)
-        return is_guided or self.beam_size > BeamConfig.beam_size
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Decoding:
     seed: int = 0
     """Chooses the sampled words, and the resamples behind any intervals."""
     neighbours: int | None = None
-    """If the model has a memory: how many similar training images predict an image's phrases."""
+    """If the model has an index: how many similar training images predict an image's phrases."""
     guidance: float | None = None
     """If it has one: scales the bonus that a caption gets for each predicted phrase."""
     consensus: float | None = None
@@ -82,6 +78,10 @@ class Decoding:
     """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
     prefix: str = ""
     """Every caption begins with these words. The model needn't know them."""
+    plain: bool = False
+    """Search with a plain beam of 3, and with no guide and no reranker."""
+    reranker: Annotated[tuple[str, ...], "repeatable"] = ()
+    """Also rank the beam's captions with this reranker, which a --plugin registers."""
 
     def __post_init__(self) -> None:
         check_range("--n-best", self.n_best, 1, MAX_BEAM_SIZE)
@@ -92,11 +92,15 @@ class Decoding:
         self.search(SearchConfig())
         if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, None, 1):
             raise InputError("--temperature, --top-k and --top-p are for sampling. Add --sample.")
-        for name in asdict(SearchConfig()):
-            if self.sample and getattr(self, name) is not None:
+        for name in (*asdict(SearchConfig()), "plain", "reranker"):
+            if self.sample and getattr(self, name) != getattr(Decoding, name):
                 raise InputError(f"{flag(name)} is for search, not for --sample.")
+        for name in (*asdict(GuidanceConfig()), "reranker"):
+            if self.plain and getattr(self, name):
+                raise InputError(f"--plain has no use for {flag(name)}. Leave one of them out.")
 
     def search(self, default: SearchConfig) -> SearchConfig:
+        default = SearchConfig() if self.plain else default
         given = {name: getattr(self, name) for name in asdict(default)}
         beam = replace(default, **{name: v for name, v in given.items() if v is not None})
         return replace(beam, beam_size=max(beam.beam_size, self.n_best))

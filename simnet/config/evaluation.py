@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import Positional, UseAppendAction
-
 from data_tools.datasets import DataSource, Split
 from data_tools.errors import check_range
 from data_tools.tokenizer import TokenUnit
@@ -44,7 +42,7 @@ class EvaluateConfig(CommandConfig):
 
     COMMAND = "evaluate"
 
-    model: Annotated[tuple[Path, ...], UseAppendAction] = ()
+    model: Annotated[tuple[Path, ...], "repeatable"] = ()
     """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
     split: Split = "test"
     """The images that --model captions, or that --results must have all of."""
@@ -73,7 +71,7 @@ class ReportConfig(CommandConfig):
 
     COMMAND = "report"
 
-    runs: Positional[tuple[Path, ...]] = ()
+    runs: Annotated[tuple[Path, ...], "positional"] = ()
     """Folders that pretrain, finetune or ablate wrote, `shipped`, or models on the hub."""
     out: Path = Path("report.html")
     """The page, which needs no other file."""

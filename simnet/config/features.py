@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from data_tools.datasets import DataSource
 from data_tools.errors import check_range
 from simnet.config.files import encoder_name
 from simnet.config.model import MAX_GRID
-from simnet.config.settings import CommandConfig
+from simnet.config.settings import CommandConfig, Needs
 from simnet.runtime import RuntimeConfig
+
+_NEEDS_IMAGES = Needs("images in place of --features", lambda settings: not settings["features"])
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class FeatureConfig:
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     features: Path | None = None
     """An .npz file with `names` and `features` that were made earlier. No image is then read."""
-    skip_damaged: bool = False
+    skip_damaged: Annotated[bool, _NEEDS_IMAGES] = False
     """Leave out training images that can't be read. Val and test images are never left out."""
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ import re
 import sys
 import tomllib
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -19,10 +19,9 @@ from data_tools.io.text_files import read_text
 from simnet.config.settings import Settings, as_json, checked
 
 CONFIG_FILE = "config.toml"
+CONFIG_HEADING = "# To repeat this run: simnet"
 SHIPPED = Path("shipped")
 """It stands for the model that comes with SimNet, wherever a model's folder is asked for."""
-FIRST_SHIPPED = SHIPPED / "flickr8k"
-"""The model that `shipped` meant for runs of format version 1."""
 BUILT_IN_ENCODERS = ("vgg16", "inception-v3", "resnet50", "siglip", "siglip2")
 
 _PRESETS = Path(__file__).parent / "presets"
@@ -38,6 +37,7 @@ _TABLES = (
     "report",
     "similar",
     "app",
+    "export",
 )
 _OWN_FOLDERS = ("shipped", "checkpoints", "runs")
 _MAX_BYTES = 2**20
@@ -45,7 +45,7 @@ _MAX_BYTES = 2**20
 _NOT_REPEATED = ("out", "config", "json", "coordinator", "processes", "process_id", "join_tasks")
 
 
-def read_config(path: Path, kind: Any) -> Settings:
+def read_config(path: Path, kind: Any, prepare: Callable[[Settings], Settings] = dict) -> Settings:
     """The file's keys for one command: those at the top, and those in the command's own table."""
     path = path.expanduser()
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
@@ -61,7 +61,7 @@ def read_config(path: Path, kind: Any) -> Settings:
         ) from error
     tables = {name: document.pop(name) for name in _TABLES if isinstance(document.get(name), dict)}
     try:
-        settings = checked(kind, document | kind.from_tables(tables))
+        settings = checked(kind, prepare(document | kind.from_tables(tables)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     if settings.get("config"):
@@ -87,12 +87,10 @@ def encoder_name(typed: str | None, start: Path) -> str | None:
     return str(folder.resolve()) if is_folder else typed
 
 
-def read_preset(name: str, kind: Any, version: int | None = None) -> Settings:
-    """With the format `version` of a run, the preset as it was for such runs."""
+def read_preset(name: str, kind: Any) -> Settings:
     if name not in PRESET_NAMES:
         raise InputError(f"--preset must be one of {', '.join(PRESET_NAMES)}, not {name[:40]!r}.")
-    former = _PRESETS / f"version-{version}" / f"{name}.toml"
-    return read_config(former if former.exists() else _PRESETS / f"{name}.toml", kind)
+    return read_config(_PRESETS / f"{name}.toml", kind)
 
 
 def write_config(folder: Path, command: str, settings: Mapping[str, Any]) -> None:
@@ -101,7 +99,7 @@ def write_config(folder: Path, command: str, settings: Mapping[str, Any]) -> Non
         for n, v in settings.items()
         if n not in _NOT_REPEATED
     }
-    heading = f"# To repeat this run: simnet {command} --config {CONFIG_FILE} --out NEW_FOLDER\n"
+    heading = f"{CONFIG_HEADING} {command} --config {CONFIG_FILE} --out NEW_FOLDER\n"
     with atomic_write(folder / CONFIG_FILE) as file:
         file.write((heading + tomli_w.dumps(kept)).encode())
 
@@ -131,7 +129,7 @@ def load_plugin(path: Path) -> None:
 def _starting_at(folder: Path, value: Any, is_model: bool) -> Any:
     if isinstance(value, tuple):
         return tuple(_starting_at(folder, item, is_model) for item in value)
-    is_file = isinstance(value, Path) and value not in (SHIPPED, FIRST_SHIPPED)
+    is_file = isinstance(value, Path) and value != SHIPPED
     if not is_file or (is_model and is_hub_id(value, folder)):
         return value
     return folder / value.expanduser()

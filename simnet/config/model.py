@@ -3,15 +3,26 @@
 import re
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from data_tools.errors import InputError, check_range
+from simnet.config.settings import Needs
 
 Conditioning = Literal["pre-inject", "init-inject", "par-inject", "merge"]
 
 MAX_LAYERS = 16
 MAX_WIDTH = 8192
 MAX_GRID = 64
+BUILT_IN_DECODER = "layered"
+
+_NEEDS_ST = Needs("an ST layer in --layers", lambda settings: "ST" in settings["layers"])
+_NEEDS_ATTENTION = Needs(
+    "an AT or TF layer in --layers", lambda settings: re.search("AT|TF", settings["layers"])
+)
+_NEEDS_JOINING = Needs(
+    "--conditioning par-inject or merge",
+    lambda settings: re.search("par-inject|merge", settings["conditioning"]),
+)
 
 
 @dataclass(frozen=True)
@@ -25,18 +36,20 @@ class ModelConfig:
     """The width of every layer."""
     embedding_size: int | None = None
     """The width of a word's vector. None: the hidden size, or that of --word-vectors."""
-    cell: str = "lstm"
+    cell: Annotated[str, _NEEDS_ST] = "lstm"
     """The kind of the ST layers: lstm, gru, or one that a --plugin registers."""
     conditioning: str = "pre-inject"
     """Where the image enters: pre-inject, init-inject, par-inject, merge, or several with +."""
-    join: Literal["concatenate", "add"] = "concatenate"
+    join: Annotated[Literal["concatenate", "add"], _NEEDS_JOINING] = "concatenate"
     """How par-inject and merge join the image to the words."""
     image_activation: Literal["none", "relu"] = "none"
     """What follows the image's projection."""
     tie_weights: bool = False
     """Use the words' vectors as the weights of the projection to the vocabulary too."""
-    grid: int = 7
+    grid: Annotated[int, _NEEDS_ATTENTION] = 7
     """AT and TF layers see this many regions on a side. 0: TF sees only the image's vector."""
+    decoder: str = BUILT_IN_DECODER
+    """layered, which the flags above describe, or a decoder that a --plugin registers."""
 
     def __post_init__(self) -> None:
         check_range("--hidden-size", self.hidden_size, 1, MAX_WIDTH)

@@ -4,21 +4,21 @@ A caption that has ended keeps its place in the beam for as long as its score ea
 stops when all have ended. On a CPU, images whose captions have all ended leave the batch earlier.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from data_tools.text.vocabulary import END, START
 from simnet.config.decoding import BeamConfig
-from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed, reordered
-
-Bonus = Callable[[Context, State, Logits], Logits]
-"""Adds to the bonus that each next word would get, given the state after a step."""
+from simnet.decoding.protocol import Context, Decoded, State, Steps, allowed, may_end, reordered
+from simnet.models.tokenizers import SpecialIds
+from simnet.parts.roles import GuideRule
 
 _FEWEST_ROWS = 128  # a smaller batch saves less than it takes to compile
 
@@ -26,6 +26,7 @@ _FEWEST_ROWS = 128  # a smaller batch saves less than it takes to compile
 class _Beam(NamedTuple):
     position: Int[Array, ""]
     state: State
+    """The decoder's, and a list of the guides'."""
     last_words: Int[Array, "images beam"]
     words: Int[Array, "images beam max_length+1"]
     earned: Float[Array, "images beam"]
@@ -34,32 +35,53 @@ class _Beam(NamedTuple):
     finished: Bool[Array, "images beam"]
 
 
-def beam_search(
-    decoder: Steps,
-    context: Context,
-    state: State,
-    max_length: int,
-    config: BeamConfig,
-    add_bonus: Bonus | None = None,
-) -> Decoded:
-    """The beam's captions from the best `ranking_scores` down, finished ones first."""
-    images = len(jax.tree.leaves(state)[0])
-    column = jnp.zeros((images, 1), jnp.int32)
-    words = jnp.full((images, 1, max_length + 1), END)
-    beam = _Beam(jnp.int32(0), state, column + START, words, column * 0.0, column * 0.0, column > 0)
-    extend = partial(_extend, decoder, max_length, config, add_bonus)
-    beam = extend(context, beam)  # the first step has one row for each image
-    decoded = _finish(extend, context, beam, max_length)
-    score = ranking_scores(decoded, config)
-    order = jnp.lexsort((-score, ~decoded.finished, score == -jnp.inf))
-    return jax.tree.map(lambda part: part[jnp.arange(images)[:, None], order], decoded)
+@dataclass(frozen=True)
+class BeamSearch:
+    special: SpecialIds
+    max_length: int
+    config: BeamConfig
+    guides: tuple[GuideRule, ...] = ()
+
+    def __call__(
+        self,
+        decoder: Steps,
+        context: Context,
+        state: State,
+        by_image: Sequence[Any] = (),
+        shared: Sequence[Any] = (),
+    ) -> Decoded:
+        """The beam's captions, the best first. `by_image` and `shared` have each guide's arrays."""
+        images, special = len(jax.tree.leaves(state)[0]), self.special
+        states = state, [guide.start(own) for guide, own in zip(self.guides, by_image, strict=True)]
+        beam = _Beam(
+            position=jnp.int32(0),
+            state=states,
+            last_words=jnp.full((images, 1), special.start, jnp.int32),
+            words=jnp.full((images, 1, self.max_length + 1), special.end),
+            earned=jnp.zeros((images, 1)),
+            log_probability=jnp.zeros((images, 1)),
+            finished=jnp.zeros((images, 1), bool),
+        )
+        extend, contexts = partial(_extend, self, decoder, shared), (context, by_image)
+        beam = extend(contexts, beam)  # the first step has one row for each image
+        decoded = _finish(extend, contexts, beam, self.max_length)
+        return best_first(decoded, ranking_scores(decoded, special.end, self.config))
 
 
-def ranking_scores(decoded: Decoded, config: BeamConfig) -> Float[Array, "images captions"]:
+def ranking_scores(
+    decoded: Decoded, end: int, config: BeamConfig
+) -> Float[Array, "images captions"]:
     """(log probability + n * word_bonus) / (n + 1) ** length_penalty, for n words."""
-    lengths = (decoded.words != END).sum(axis=2)
+    lengths = (decoded.ids != end).sum(axis=2)
     score = decoded.log_probability + config.word_bonus * lengths
     return score / (lengths + 1.0) ** config.length_penalty
+
+
+def best_first(decoded: Decoded, scores: Any) -> Decoded:
+    """Finished captions come before unfinished ones, and empty places last."""
+    lexsort = np.lexsort if isinstance(scores, np.ndarray) else jnp.lexsort
+    order = lexsort((-scores, ~decoded.finished, scores == -np.inf))
+    return jax.tree.map(lambda part: part[np.arange(len(order))[:, None], order], decoded)
 
 
 def _finish(
@@ -87,43 +109,44 @@ def _finish(
 
 
 def _extend(
-    decoder: Steps,
-    max_length: int,
-    config: BeamConfig,
-    add_bonus: Bonus | None,
-    context: Context,
-    beam: _Beam,
+    search: BeamSearch, decoder: Steps, shared: Sequence[Any], contexts: Context, beam: _Beam
 ) -> _Beam:
-    images, rows = beam.finished.shape
-    state, logits = decoder.step(context, beam.state, beam.last_words.reshape(-1))
+    (images, rows), last_words = beam.finished.shape, beam.last_words.reshape(-1)
+    config, special, end = search.config, search.special, search.special.end
+    state, logits = decoder.step(contexts[0], beam.state[0], last_words)
     normaliser = jax.nn.logsumexp(logits, axis=1, keepdims=True)
-    logits = allowed(logits, beam.position)
+    logits = allowed(logits, may_end(last_words, special), special)
+
+    bonus = jnp.where(jnp.arange(logits.shape[1]) == end, 0.0, config.word_bonus)[None, :]
+    bonus, guide_states = jnp.broadcast_to(bonus, logits.shape), []
+    for n, guide in enumerate(search.guides):
+        guide_state, bonus = guide.step(
+            contexts[1][n], shared[n], beam.state[1][n], last_words, bonus
+        )
+        guide_states.append(guide_state)
 
     # No row can place more than `beam_size` words, so the others are never normalised or merged.
-    bonus = jnp.where(jnp.arange(logits.shape[1]) == END, 0.0, config.word_bonus)[None, :]
-    bonus = jnp.broadcast_to(bonus, logits.shape)
-    bonus = add_bonus(context, state, bonus) if add_bonus else bonus
-    is_last = beam.position == max_length
+    is_last = beam.position == search.max_length
     _, words = lax.top_k(logits + bonus * ~is_last, min(config.beam_size, logits.shape[1]))
     gains = jnp.take_along_axis(logits, words, axis=1) - normaliser
     bonuses = jnp.take_along_axis(bonus, words, axis=1)
     words, gains, bonuses = (each.reshape(images, rows, -1) for each in (words, gains, bonuses))
 
     # An ended caption has one continuation: itself. So has one at the length limit, which counts
-    # as finished if END is its likeliest next word.
+    # as finished if the end is its likeliest next word.
     ended = beam.finished[:, :, None]
-    finished = ended | (words == END)
+    finished = ended | (words == end)
     is_stuck = ended | is_last
     gains = jnp.where(ended | (is_last & ~finished), 0.0, gains)
     gains = jnp.where(is_stuck & (jnp.arange(words.shape[2]) > 0)[None, None, :], -jnp.inf, gains)
-    words = jnp.where(is_stuck, END, words)
+    words = jnp.where(is_stuck, end, words)
     earned = beam.earned[:, :, None] + jnp.where(is_stuck, 0.0, bonuses)
     log_probability = beam.log_probability[:, :, None] + gains
 
     scores = (log_probability + earned).reshape(images, -1)
     shortfall = max(0, config.beam_size - scores.shape[1])  # of a vocabulary under the beam's size
     scores = jnp.pad(scores, ((0, 0), (0, shortfall)), constant_values=-jnp.inf)
-    if add_bonus:  # bonuses favour long captions, which could crowd out all that have ended
+    if search.guides:  # bonuses favour long captions, which could crowd out all that have ended
         ends = jnp.pad(finished.reshape(images, -1), ((0, 0), (0, shortfall))) & (scores > -jnp.inf)
         best_end = jnp.where(ends, scores, -jnp.inf).max(axis=1, keepdims=True)
         scores = jnp.where(ends & (scores == best_end), jnp.inf, scores)
@@ -133,7 +156,7 @@ def _extend(
     chosen = (image, parents, places % words.shape[2])
     return _Beam(
         beam.position + 1,
-        reordered(state, (image * rows + parents).reshape(-1)),
+        reordered((state, guide_states), (image * rows + parents).reshape(-1)),
         words[chosen],
         beam.words[image, parents].at[:, :, beam.position].set(words[chosen]),
         earned[chosen],

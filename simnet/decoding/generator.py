@@ -1,10 +1,9 @@
-"""From features to captions: decoders and a search, compiled and spread over local devices."""
+"""From features to captions: a search with any guides, then any rerankers, then a confidence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -12,34 +11,22 @@ from jaxtyping import Array, Float, Int
 
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
-from data_tools.io.progress import progress_bar
-from data_tools.text.vocabulary import TextConfig, Vocabulary
-from simnet.config.decoding import Decoding, SearchConfig
-from simnet.decoding.beam import beam_search
-from simnet.decoding.confidence import Judgement, uncalibrated
-from simnet.decoding.protocol import Attending, Context, Decoded, Decoder, Ensemble, Prefixed, State
-from simnet.decoding.sampling import log_likelihood, sample
-from simnet.runtime import DATA_AXIS, local_mesh, replicated, rows
+from simnet.config.decoding import BeamConfig, Decoding, GuidanceConfig, SearchConfig
+from simnet.config.settings import flag
+from simnet.decoding.batches import joined, run_in_batches
+from simnet.decoding.beam import BeamSearch, best_first, ranking_scores
+from simnet.decoding.protocol import Attending, Decoded, Ensemble, Prefixed, Searchable
+from simnet.decoding.sampling import Likelihood, Sampling
+from simnet.parts.confidence import Confidence, Written, uncalibrated
+from simnet.parts.model import Model
+from simnet.parts.rerankers import RegisteredReranker
+from simnet.parts.roles import Evidence, Guide, Images, Part, Reranker
+from simnet.runtime import Precision, local_mesh, replicated
 
-_ROWS_PER_CPU, _ROWS_PER_ACCELERATOR = 512, 4096
-_IMAGES_GUIDED_AT_A_TIME = 512
+_IMAGES_HELPED_AT_A_TIME = 512  # what a guide expects of an image can be large
 
 MemberFeatures = Sequence[Float[np.ndarray, "images _"] | ImageFeatures]
-"""For each decoder of an ensemble."""
-
-
-class Guide(Protocol):
-    def __call__(
-        self,
-        features: Float[np.ndarray, "images width"],
-        max_length: int,
-        config: SearchConfig,
-        run: Callable[..., Decoded],
-    ) -> Decoded:
-        """Wrap a search. `run(search, extra, *shared)` runs one. `extra` is by image."""
-
-
-Judge = Callable[[Float[np.ndarray, "images width"], Decoded], Judgement]
+"""For each model of an ensemble."""
 
 
 class WordAttention(NamedTuple):
@@ -64,89 +51,91 @@ class Caption:
 
 
 class CaptionGenerator:
-    """One decoder, or an ensemble of several with one vocabulary."""
+    """One model, or an ensemble with one vocabulary. The first one's search and parts are used."""
 
-    def __init__(
-        self,
-        decoders: Sequence[Decoder],
-        vocabulary: Vocabulary,
-        text: TextConfig,
-        search: SearchConfig,
-        guide: Guide | None = None,
-        inputs: Sequence[Callable[[np.ndarray], np.ndarray] | None] = (),
-        judge: Judge = uncalibrated,
-        bridges: Sequence[Callable[[np.ndarray], np.ndarray]] = (),
-    ) -> None:
-        """The decoders are pytrees. `guide` and `judge` read the first one's features.
+    def __init__(self, models: Sequence[Model], decoders: Sequence[Searchable]) -> None:
+        """The decoders are the models' own, ready to search."""
+        self._models, self._model, self._tokenizer = models, models[0], models[0].tokenizer
+        self._special, self._steps = self._tokenizer.special, self._tokenizer.max_length + 1
+        self._decoder = jax.device_put(Ensemble(list(decoders)), replicated(local_mesh()))
 
-        `inputs` may have a function for each decoder, which makes its input from the features.
-        `bridges` may have one that changes the features before that, and for the guide too.
-        """
-        self._bridges = bridges or [lambda vectors: vectors for _ in decoders]
-        self._inputs = inputs or [None] * len(decoders)
-        self._vocabulary, self._text, self._search, self._guide = vocabulary, text, search, guide
-        self._judge, self._mesh = judge, local_mesh()
-        self._decoder = jax.device_put(Ensemble(list(decoders)), replicated(self._mesh))
+    @classmethod
+    def of(cls, models: Sequence[Model], precision: Precision) -> "CaptionGenerator":
+        return cls(models, [model.decoder(precision).for_search() for model in models])
 
     def generate(
         self,
         features: MemberFeatures,
         decoding: Decoding,
+        *,
+        sources: Sequence[Any] | None = None,
         first_image: int = 0,
         attention: bool = False,
+        confidence: bool = True,
     ) -> list[list[Caption]]:
         """Each image's captions, the best first. An image's number decides what it samples.
 
         `attention` is that of the first decoder that has regions.
         """
-        decoded = self.decode(features, decoding, first_image)
-        judged = self._judge(ImageFeatures.of(features[0]).vectors, decoded)
-        columns = (part.tolist() for part in (*decoded, *judged))
-        captions = [self._captions(decoding.prefix, *row) for row in zip(*columns, strict=True)]
+        decoded = self.decode(features, decoding, sources, first_image)
+        written = self.written(decoded, decoding.prefix)
+        judgement = uncalibrated(written)
+        for part in self._model.playing(Confidence).values() if confidence else ():
+            images = self._model.see(ImageFeatures.of(features[0]).vectors, sources)
+            judgement = part.judge(images, written, self._model.playing(Evidence))
+
+        captions = []
+        for image, texts in enumerate(written.captions):
+            columns = decoded.log_probability, decoded.finished, judgement.confidence
+            rows = zip(texts, *(column[image].tolist() for column in columns), strict=True)
+            is_familiar = bool(judgement.is_familiar[image])
+            found = (Caption(*row, is_familiar=is_familiar) for row in rows)  # type: ignore[misc]
+            captions.append([each for each in found if each.log_probability > -np.inf])
         if attention:
-            images = self._bridged(features)
-            member = next(n for n, each in enumerate(images) if each.regions is not None)
-            words = np.asarray(decoded.words[:, 0])
-            weights = self._in_batches(self._decoder, images, 3, _Looking(member), words)
-            for own, numbers, maps in zip(captions, words.tolist(), weights, strict=True):
-                looks = map(WordAttention, self._vocabulary.decode(numbers), maps)
-                own[0] = replace(own[0], attention=tuple(looks))
+            for own, looks in zip(captions, self._attention(features, decoded), strict=True):
+                own[0] = replace(own[0], attention=looks)
         return captions
 
-    def decode(self, features: MemberFeatures, decoding: Decoding, first_image: int = 0) -> Decoded:
-        """The `n_best` captions of each image, as word numbers."""
-        images = self._bridged(features)
-        max_length, count = self._text.max_length, len(images[0].vectors)
-        search = decoding.search(self._search)
-        guiding = decoding.neighbours, decoding.guidance, decoding.consensus
-        if not self._guide and any([*guiding, decoding.repetition_penalty]):
-            raise InputError(
-                "--neighbours, --guidance, --consensus and --repetition-penalty need a model that "
-                "was fine-tuned with --memory, or with --preset similarity or simnet."
-            )
-        decoder: Decoder = self._decoder
-        if prefix := self._known_words(decoding.prefix):
-            decoder = Prefixed(
-                decoder, jax.device_put(np.array(prefix, "i4"), replicated(self._mesh))
-            )
+    def decode(
+        self,
+        features: MemberFeatures,
+        decoding: Decoding,
+        sources: Sequence[Any] | None = None,
+        first_image: int = 0,
+    ) -> Decoded:
+        """The `n_best` captions of each image, as ids."""
+        search = decoding.search(self._model.search)
+        helpers, decoder = self._helpers(decoding, search), self._with_prefix(decoding.prefix)
+        members = [ImageFeatures.of(each) for each in features]
+        count = len(members[0].vectors)
         if decoding.sample:
-            numbers = np.arange(first_image, first_image + count)
-            seeds = np.stack([np.full(count, decoding.seed), numbers], axis=1).astype(np.uint32)
-            sampling = _Sampling(max_length, replace(decoding, seed=0, prefix=""))
-            decoded = self._in_batches(decoder, images, decoding.n_best, sampling, seeds)
-        elif self._guide and (search.guidance or search.consensus):
-            parts = []
-            for start in range(0, count, _IMAGES_GUIDED_AT_A_TIME):
-                group = [
-                    each.take(slice(start, start + _IMAGES_GUIDED_AT_A_TIME)) for each in images
-                ]
-                run = partial(self._in_batches, decoder, group, search.beam_size)
-                parts.append(self._guide(group[0].vectors, max_length, search, run))
-            decoded = _joined(parts)
+            return self._sample(decoder, members, decoding, first_image)
+        groups, size = [], _IMAGES_HELPED_AT_A_TIME if helpers else count
+        for start in range(0, count, size):
+            rows = slice(start, start + size)
+            group = [each.take(rows) for each in members]
+            images = self._model.see(group[0].vectors, sources and sources[rows])
+            decoded = self._search(decoder, group, images, search, helpers)
+            groups.append(self._rerank(decoded, images, search, helpers, decoding.prefix))
+        return Decoded(*(part[:, : decoding.n_best] for part in joined(groups)))
+
+    def compile(self, blank: MemberFeatures, decoding: Decoding) -> None:
+        """Search for made-up images, so that real ones find the code ready. No reranker runs."""
+        search, members = decoding.search(self._model.search), list(map(ImageFeatures.of, blank))
+        decoder = self._with_prefix(decoding.prefix)
+        if decoding.sample:
+            self._sample(decoder, members, decoding, 0)
         else:
-            plain = Search(max_length, search)
-            decoded = self._in_batches(decoder, images, search.beam_size, plain, None)
-        return Decoded(*(part[:, : decoding.n_best] for part in decoded))
+            images = self._model.see(members[0].vectors)
+            self._search(decoder, members, images, search, self._helpers(decoding, search))
+
+    def written(self, decoded: Decoded, prefix: str = "") -> Written:
+        tokenizer, spell = self._tokenizer, self._tokenizer.decode
+        if prefix.strip():
+            spell = partial(tokenizer.decode_with_prefix, prefix=prefix)
+        texts = [[spell(tokenizer.until_end(ids)) for ids in own] for own in decoded.ids.tolist()]
+        lengths = np.asarray((decoded.ids != tokenizer.end).sum(axis=2))
+        return Written(texts, np.asarray(decoded.log_probability), lengths)
 
     def log_likelihood(
         self,
@@ -155,127 +144,120 @@ class CaptionGenerator:
         owners: Int[np.ndarray, " captions"] | None = None,
     ) -> Float[np.ndarray, " captions"]:
         """`owners` has each caption's image. Without it, there is one caption for each."""
-        images, steps = self._bridged(features), targets.shape[1]
-        return self._in_batches(
-            self._decoder, images, 1, log_likelihood, targets, owners=owners, steps=steps
+        inputs, images = (
+            self._inputs(features),
+            np.arange(len(targets)) if owners is None else owners,
+        )
+        return run_in_batches(
+            Likelihood(self._special.start),
+            self._decoder,
+            lambda captions: inputs(images[captions]),
+            len(targets),
+            steps=targets.shape[1],
+            by_image=targets,
         )
 
-    def text(self, numbers: Sequence[int], prefix: str = "") -> str:
-        """The prefix stands as it was typed, in place of those of its words that the model read."""
-        words = self._vocabulary.decode(numbers)[len(self._known_words(prefix)) :]
-        return self._text.detokenize([*[prefix.strip()] * bool(prefix.strip()), *words])
+    def _helpers(self, decoding: Decoding, search: SearchConfig) -> list[Part]:
+        """The guides and rerankers that take part in this search."""
+        model = self._model.with_parts(**RegisteredReranker.named(decoding.reranker))
+        known = {name for part in model.parts.values() for name in part.SEARCH_SETTINGS}
+        for name in vars(GuidanceConfig()):
+            if getattr(decoding, name) and name not in known:
+                raise InputError(
+                    f"The model in {model.folder} has no part that uses {flag(name)}. "
+                    "Leave the flag out, or fine-tune a model with --index learned."
+                )
+        return [] if decoding.plain else model.search_helpers(search)
 
-    def _bridged(self, features: MemberFeatures) -> list[ImageFeatures]:
-        members = zip(map(ImageFeatures.of, features), self._bridges, strict=True)
-        return [each._replace(vectors=bridge(each.vectors)) for each, bridge in members]
+    def _search(
+        self,
+        decoder: Searchable,
+        features: MemberFeatures,
+        images: Images,
+        search: SearchConfig,
+        helpers: Sequence[Part],
+    ) -> Decoded:
+        guides = (part for part in helpers if isinstance(part, Guide))
+        guidance = [g for guide in guides if (g := guide.guide(images, self._tokenizer, search))]
+        beam = BeamConfig(search.beam_size, search.length_penalty, search.word_bonus)
+        rules = tuple(each.rule for each in guidance)
+        return run_in_batches(
+            BeamSearch(self._special, self._tokenizer.max_length, beam, rules),
+            decoder,
+            self._inputs(features),
+            len(images.vectors),
+            steps=self._steps,
+            rows_per_image=search.beam_size,
+            by_image=[each.by_image for each in guidance],
+            shared=[each.shared for each in guidance],
+        )
 
-    def _known_words(self, prefix: str) -> list[int]:
-        words = [word for word in self._text.tokenize(prefix) if word in self._vocabulary]
-        if len(words) >= (limit := self._text.max_length):
+    def _rerank(
+        self,
+        decoded: Decoded,
+        images: Images,
+        search: SearchConfig,
+        helpers: Sequence[Part],
+        prefix: str,
+    ) -> Decoded:
+        if not (rerankers := [part for part in helpers if isinstance(part, Reranker)]):
+            return decoded
+        texts = self.written(decoded, prefix).captions
+        scores = np.asarray(ranking_scores(decoded, self._special.end, search))
+        scores = scores + sum(part.rerank(images, texts, search) for part in rerankers)
+        return best_first(decoded, scores)
+
+    def _sample(
+        self, decoder: Searchable, members: Sequence[ImageFeatures], decoding: Decoding, first: int
+    ) -> Decoded:
+        count = len(members[0].vectors)
+        seeds = np.stack([np.full(count, decoding.seed), first + np.arange(count)], axis=1)
+        config = replace(decoding, seed=0, prefix="")  # neither is compiled in
+        return run_in_batches(
+            Sampling(self._special, self._tokenizer.max_length, config),
+            decoder,
+            self._inputs(members),
+            count,
+            steps=self._steps,
+            rows_per_image=decoding.n_best,
+            by_image=seeds.astype(np.uint32),
+        )
+
+    def _attention(
+        self, features: MemberFeatures, decoded: Decoded
+    ) -> list[tuple[WordAttention, ...]]:
+        member = next(number for number, model in enumerate(self._models) if model.regions)
+        best, inputs = np.asarray(decoded.ids[:, 0]), self._inputs(features)
+        options: Any = {"steps": self._steps, "rows_per_image": 3, "by_image": best}
+        weights = run_in_batches(_Looking(member), self._decoder, inputs, len(best), **options)
+        words = (
+            map(self._tokenizer.spell, self._tokenizer.until_end(ids)) for ids in best.tolist()
+        )
+        return [tuple(map(WordAttention, *each)) for each in zip(words, weights, strict=True)]
+
+    def _inputs(self, features: MemberFeatures) -> Any:
+        """A function from images' numbers to each decoder's input."""
+        members = list(zip(self._models, map(ImageFeatures.of, features), strict=True))
+
+        def inputs(numbers: Int[np.ndarray, " batch"]) -> list[Any]:
+            return [model.decoder_input(images.take(numbers)) for model, images in members]
+
+        return inputs
+
+    def _with_prefix(self, prefix: str) -> Searchable:
+        ids = self._tokenizer.encode_known(prefix) if prefix.strip() else []
+        if len(ids) >= (limit := self._tokenizer.max_length):
             raise InputError(
-                f"--prefix has {len(words):,} tokens, and the model's captions stop at {limit}. "
+                f"--prefix has {len(ids):,} tokens, and the model's captions stop at {limit}. "
                 "Shorten it."
             )
-        return self._vocabulary.encode([words], len(words))[0, :-1].tolist() if words else []
-
-    def _captions(
-        self,
-        prefix: str,
-        words: list,
-        totals: list,
-        finished: list,
-        confidences: list,
-        is_familiar: bool,
-    ) -> list[Caption]:
-        return [
-            Caption(self.text(numbers, prefix), total, ended, confidence, is_familiar)
-            for numbers, total, ended, confidence in zip(
-                words, totals, finished, confidences, strict=True
-            )
-            if total > -np.inf
-        ]
-
-    def _in_batches(
-        self,
-        decoder: Decoder,
-        images: Sequence[ImageFeatures],
-        width: int,
-        work: Callable,
-        extra: Any,
-        *shared: np.ndarray,
-        owners: Int[np.ndarray, " rows"] | None = None,
-        steps: int = 0,
-    ) -> Any:
-        """Batches are a power of two for each device, so few sizes are ever compiled."""
-        owners = np.arange(len(images[0].vectors)) if owners is None else owners
-        count, devices, steps = len(owners), self._mesh.size, steps or self._text.max_length + 1
-        most = _ROWS_PER_CPU if jax.default_backend() == "cpu" else _ROWS_PER_ACCELERATOR
-        fitting = 1 << max(most // width, 1).bit_length() - 1
-        size = devices * min(fitting, 1 << ((count - 1) // devices).bit_length())
-        results, fixed = [], (decoder, jax.device_put(shared, replicated(self._mesh)))
-        with progress_bar("Decoding", count) as advance:
-            for start in range(0, count, size):
-                taken = np.minimum(np.arange(start, start + size), count - 1)
-                members = zip(images, self._inputs, strict=True)
-                batch = [_decoder_input(each.take(owners[taken]), f) for each, f in members]
-                inputs = (batch, jax.tree.map(itemgetter(taken), extra))
-                inputs = jax.device_put(inputs, rows(self._mesh))
-                results.append(_run(work, steps, self._mesh, fixed, inputs))
-                jax.block_until_ready(results[-2:-1])  # the devices always have one batch waiting
-                advance(min(size, count - start))
-        return jax.tree.map(lambda whole: whole[:count], _joined(results))
-
-
-def _decoder_input(
-    images: ImageFeatures, prepare: Callable[[np.ndarray], np.ndarray] | None
-) -> Any:
-    vectors = images.vectors.astype(np.float32)
-    vectors = prepare(vectors) if prepare else vectors
-    return vectors if images.regions is None else ImageFeatures(vectors, images.regions)
-
-
-def _joined(results: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
-
-
-@dataclass(frozen=True)
-class Search:
-    max_length: int
-    config: SearchConfig
-
-    def __call__(self, decoder: Decoder, context: Context, state: State, extra: Any) -> Decoded:
-        return beam_search(decoder, context, state, self.max_length, self.config)
-
-
-@dataclass(frozen=True)
-class _Sampling:
-    max_length: int
-    config: Decoding
-
-    def __call__(
-        self, decoder: Decoder, context: Context, state: State, seeds: Int[Array, "images 2"]
-    ) -> Decoded:
-        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
-        return sample(decoder, context, state, keys, self.max_length, self.config)
+        return Prefixed(self._decoder, np.array(ids, np.int32)) if ids else self._decoder
 
 
 @dataclass(frozen=True)
 class _Looking:
     member: int
 
-    def __call__(self, decoder: Ensemble, context: Context, state: State, words: Array) -> Array:
+    def __call__(self, decoder: Ensemble, context: Any, state: Any, ids: Array, _: None) -> Array:
         member = cast(Attending, decoder.members[self.member])
-        return member.attention(context[self.member], state[self.member], words)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(work: Callable, steps: int, mesh: jax.sharding.Mesh, fixed: Any, inputs: Any) -> Any:
-    def on_one_device(fixed: Any, inputs: Any) -> Any:
-        (decoder, shared), (images, extra) = fixed, inputs
-        return work(decoder, *decoder.start(images, steps=steps), extra, *shared)
-
-    split = jax.P(DATA_AXIS)
-    run = jax.shard_map(
-        on_one_device, mesh=mesh, in_specs=(jax.P(), split), out_specs=split, check_vma=False
-    )
-    return run(fixed, inputs)
+        return member.attention(context[self.member], state[self.member], ids)

@@ -1,6 +1,7 @@
 """Drawing captions from a model's distribution, and the probability of given ones."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -8,9 +9,37 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Key
 
-from data_tools.text.vocabulary import END, NO_WORD, START
+from data_tools.text.vocabulary import NO_WORD
 from simnet.config.decoding import Decoding
-from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed
+from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed, may_end
+from simnet.models.tokenizers import SpecialIds
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`sample`, as work for `run_in_batches`."""
+
+    special: SpecialIds
+    max_length: int
+    config: Decoding
+
+    def __call__(
+        self, decoder: Steps, context: Context, state: State, seeds: Int[Array, "images 2"], _: None
+    ) -> Decoded:
+        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+        return sample(decoder, context, state, keys, self.special, self.max_length, self.config)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`log_likelihood`, as work for `run_in_batches`."""
+
+    start: int
+
+    def __call__(
+        self, decoder: Steps, context: Context, state: State, ids: Array, _: None
+    ) -> Array:
+        return log_likelihood(decoder, context, state, ids, self.start)
 
 
 def sample(
@@ -18,6 +47,7 @@ def sample(
     context: Context,
     state: State,
     keys: Key[Array, " images"],
+    special: SpecialIds,
     max_length: int,
     config: Decoding,
 ) -> Decoded:
@@ -30,16 +60,17 @@ def sample(
         position, state, last_words, words, total, finished = carry
         state, logits = decoder.step(context, state, last_words)
         now = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
-        drawn = _draw(now, narrowed(allowed(logits, position), config))
-        drawn = jnp.where(finished, END, drawn)
-        counts = ~finished & ((position < max_length) | (drawn == END))
+        choices = allowed(logits, may_end(last_words, special), special)
+        drawn = _draw(now, narrowed(choices, config))
+        drawn = jnp.where(finished, special.end, drawn)
+        counts = ~finished & ((position < max_length) | (drawn == special.end))
         total += jnp.where(counts, _log_probability(logits, drawn), 0)
         words = words.at[:, position].set(drawn)
-        return position + 1, state, drawn, words, total, finished | (drawn == END)
+        return position + 1, state, drawn, words, total, finished | (drawn == special.end)
 
     rows = images * count
-    words = jnp.full((rows, max_length + 1), END)
-    first = (0, state, jnp.full(rows, START), words, jnp.zeros(rows), jnp.zeros(rows, bool))
+    words = jnp.full((rows, max_length + 1), special.end)
+    first = (0, state, jnp.full(rows, special.start), words, jnp.zeros(rows), jnp.zeros(rows, bool))
     *_, words, total, finished = lax.while_loop(
         lambda carry: (carry[0] <= max_length) & ~carry[-1].all(), extend, first
     )
@@ -61,9 +92,9 @@ def narrowed(logits: Logits, config: Decoding) -> Logits:
 
 
 def log_likelihood(
-    decoder: Steps, context: Context, state: State, targets: Int[Array, "rows steps"]
+    decoder: Steps, context: Context, state: State, targets: Int[Array, "rows steps"], start: int
 ) -> Float[Array, " rows"]:
-    """The log probability of rows of `Vocabulary.encode`."""
+    """The log probability of the rows of a `CaptionTable`."""
 
     def advance(position: Array, carry: Any) -> Any:
         state, last_words, total = carry
@@ -72,7 +103,7 @@ def log_likelihood(
         counts = targets[:, position] != NO_WORD
         return state, words, total + jnp.where(counts, _log_probability(logits, words), 0)
 
-    first = (state, jnp.full(len(targets), START), jnp.zeros(len(targets)))
+    first = (state, jnp.full(len(targets), start), jnp.zeros(len(targets)))
     return lax.fori_loop(0, (targets != NO_WORD).sum(axis=1).max(), advance, first)[-1]
 
 

@@ -1,6 +1,6 @@
 """The language model: one tower of the similarity network, and then the captioner."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,11 @@ from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import Capacity
 from simnet.config.model import ModelConfig
 from simnet.models.attention import AttendingLayer, KeysAndValues, LayerNorm, Regions
+from simnet.models.base import Decoder, DecoderSpec, Forcing, Reading
 from simnet.models.dropout import NO_DROPOUT, Dropout
 from simnet.models.kernels.linear import Linear, TiedLinear, matmul
 from simnet.models.kernels.packing import Packing, pack
+from simnet.models.layer_kinds import LAYERS
 from simnet.models.layers import (
     UPPER_GAIN,
     Layer,
@@ -22,7 +24,6 @@ from simnet.models.layers import (
     ProjectedLayer,
     RecurrentLayer,
 )
-from simnet.models.registries import LAYERS
 from simnet.runtime import Precision
 
 _EMBEDDING_DEVIATION, _TIED_DEVIATION = 0.3, 0.1
@@ -85,8 +86,8 @@ class RegionProjection(nnx.Module):
         return self.norm(projected).reshape(len(vectors), -1, width)
 
 
-class LayeredDecoder(nnx.Module):
-    """`start` and `step` write a caption word by word. `teacher_force` reads whole captions."""
+class LayeredDecoder(Decoder):
+    """`start` and `step` write a caption word by word. `read` takes whole captions."""
 
     def __init__(
         self,
@@ -142,6 +143,12 @@ class LayeredDecoder(nnx.Module):
         sizes = feature_width, region_width, width
         self.regions = RegionProjection(*sizes, precision, rngs) if attends else None
 
+    @classmethod
+    def from_spec(cls, spec: DecoderSpec, rngs: nnx.Rngs) -> "LayeredDecoder":
+        sizes = spec.feature_width - spec.prior_width, spec.tokenizer.size
+        extras = spec.prior_width > 0, spec.region_width
+        return cls(spec.config, *sizes, rngs, spec.precision, *extras)
+
     def start(
         self,
         images: Float[Array, "images features"] | ImageFeatures,
@@ -155,6 +162,8 @@ class LayeredDecoder(nnx.Module):
         """
         features, regions = ImageFeatures.of(images)
         features, prior = jnp.split(features, [len(self.feature_mean[...])], axis=1)
+        if prior.size:  # it says nothing of the words that the decoder learned later
+            prior = jnp.pad(prior, ((0, 0), (0, len(self.embedding[...]) - prior.shape[1])))
         standard = self._standardise(features, dropout.fork(0))
         image = {name: dense(standard) for name, dense in self.image.items()}
         if self.config.image_activation == "relu":
@@ -200,6 +209,21 @@ class LayeredDecoder(nnx.Module):
         copy = nnx.clone(self)
         copy.word_table = self._project_words(self.embedding[...])
         return copy
+
+    def start_in_training(
+        self, images: Any, dropout: Dropout, steps: int
+    ) -> tuple[ImageContext, DecoderState]:
+        return self.start(images, dropout, steps=steps)
+
+    def mean_word(self, shares: Float[Array, "rows vocabulary"]) -> Float[Array, "rows width"]:
+        return matmul(shares, self.embedding[...], self.precision)
+
+    def read(self, images: Any, forcing: Forcing) -> Reading:
+        """The captions are packed, so that no work is spent on padding."""
+        packing = pack(forcing.targets, forcing.capacity)
+        started = self.start(images, forcing.dropout)
+        hidden, logits = self.teacher_force(*started, packing, forcing.caption_dropout)
+        return Reading(logits, packing.targets, hidden, packing.step, packing.row, packing.real)
 
     def teacher_force(
         self,

@@ -1,8 +1,8 @@
-"""A finished model's README.md, as the Hugging Face hub shows it. It names no local path."""
+"""A model's README.md, as the Hugging Face hub shows it. It names no local path."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,10 @@ from data_tools.io.progress import warn
 from data_tools.io.storage import atomic_write
 from data_tools.quadruples.files import PSI_METRICS
 from simnet.encoders.catalog import ENCODERS
-from simnet.saved.models import read_description, read_model
+from simnet.encoders.vit_configs import plain_name
+from simnet.saved.model_files import read_description
 
 CARD_FILE = "README.md"
-
-_LIBRARY = 'library_name: "simnet"'
 _KINDS = {  # the hub's task, what the model is, and how it is used
     "captioner": ("image-to-text", "an image captioner", "caption --model OWNER/NAME photo.jpg"),
     "pretrained": (
@@ -30,60 +29,99 @@ _KINDS = {  # the hub's task, what the model is, and how it is used
         "vqa evaluate --model OWNER/NAME --data my-data",
     ),
 }
-_CAPTIONS_WARNING = (
-    "**This model holds its training captions**, and a vector for each training image. Anyone who "
-    "has it can read the captions, so check their terms before you share it."
+_STARTS = {
+    "pretrained": "The model that `simnet pretrain` made",
+    "captioner": "A finished captioner",
+    None: "Random weights",
+}
+_IN_A_RUN = (
+    "This folder is a training run, and may hold your captions and paths. To share the model, "
+    "write a copy without them with `simnet export`."
 )
 
 
-def write_card(folder: Path, run: Mapping[str, Any], recipe: Mapping[str, Any]) -> None:
-    """`run` is the record of run.json, and `recipe` has the settings that are not the defaults."""
-    path, about = folder / CARD_FILE, read_description(folder)
-    if path.exists() and _LIBRARY.encode() not in path.read_bytes():
-        return warn(f"{path} is not SimNet's, so it stays, and the model has no card")
-    task, what, command = _KINDS[about["kind"]]
-    encoder, settings, weights = about["encoder"]["name"], run["settings"], read_model(folder)[0]
-    repo = ENCODERS[encoder].repo if encoder in ENCODERS else encoder
-    sources = [Path(each).name for each in (settings["data"], *settings.get("text", ())) if each]
-    scores = _scores(run["result"])
+def write_card(folder: Path, run: Mapping[str, Any]) -> None:
+    """For a run that has just finished. A README.md that is there stays."""
+    path, text = folder / CARD_FILE, card_text(folder, run, run["result"], [_IN_A_RUN])
+    if not path.exists():
+        with atomic_write(path) as file:
+            file.write(text)
+    elif path.read_bytes() != text:
+        warn(f"{path} is there already, so it stays, and the model has no card")
 
-    front: dict[str, Any] = {"pipeline_tag": task, "tags": ["simnet", "jax"]}
-    front |= {"base_model": repo} if repo and re.fullmatch(r"[\w.-]+/[\w.-]+", repo) else {}
+
+def card_text(
+    folder: Path, run: Mapping[str, Any] | None, result: Mapping[str, Any], notes: Sequence[str]
+) -> bytes:
+    """For the model in `folder`. `run` is the record of its run.json, if that is known."""
+    about = read_description(folder)
+    task, what, command = _KINDS[about["kind"]]
+    encoder, scores = about["encoder"]["name"], _scores(result)
+    repo = ENCODERS[encoder].repo if encoder in ENCODERS else encoder
+    data = _data_names(run["settings"]) if run else []
+
+    front: dict[str, Any] = {"library_name": "simnet", "pipeline_tag": task}
+    front["tags"] = ["simnet", "jax"]
+    if base_model := re.fullmatch(r"\w[\w.-]*/[\w.-]+", plain_name(repo or "")):
+        front["base_model"] = base_model[0]
     if scores:
-        name = ", ".join(sources) or "scenes"
-        result = {"task": {"type": task}, "dataset": {"name": name, "type": name, "split": "val"}}
-        metrics = [{"type": metric, "value": value} for metric, value in scores.items()]
-        front["model-index"] = [{"name": "SimNet", "results": [result | {"metrics": metrics}]}]
-    facts = {
-        "Data": ", ".join(map(_code, sources)) or "SimNet's drawn scenes, which are synthetic",
-        "Encoder": _code(_last_part(repo or encoder)) if encoder else "None that SimNet knows",
-        "Start": "Another model" if settings.get("init") else "No other model",
-        "Vocabulary": f"{len(about['vocabulary']):,} tokens, which come from the training text",
-    }
-    shown = {n: "None" if v is None else _last_part(v) for n, v in recipe.items()}
-    parts = [
+        name = ", ".join(data) or "scenes"
+        dataset = {"name": name, "type": _as_id(name), "split": "val"}
+        metrics = [{"type": _as_id(n), "name": n, "value": value} for n, value in scores.items()]
+        results = [{"task": {"type": task}, "dataset": dataset, "metrics": metrics}]
+        front["model-index"] = [{"name": "SimNet", "results": results}]
+
+    facts = {"Encoder": _code(_last_part(repo or encoder)) if encoder else "None that SimNet knows"}
+    if run:
+        facts["Data"] = ", ".join(map(_code, data)) or "SimNet's drawn scenes, which are synthetic"
+        start = about.get("recipe", {}).get("start")
+        facts["Start"] = _STARTS[start] if start or not run["settings"].get("init") else "A model"
+    if "vocabulary" in about:
+        facts["Vocabulary"] = f"{len(about['vocabulary']):,} tokens from the training text"
+    paragraphs = [
         # JSON is YAML too, and keeps users' text as text.
-        "\n".join(["---", _LIBRARY, *(f"{k}: {json.dumps(v)}" for k, v in front.items()), "---"]),
+        "\n".join(["---", *(f"{key}: {json.dumps(v)}" for key, v in front.items()), "---"]),
         f"# A SimNet model\n\nThis is {what}. With SimNet installed, use it like this:",
         f"```sh\nsimnet {command}\n```",
-        *[_CAPTIONS_WARNING] * ("memory.captions.words" in weights),
+        *notes,
         "\n".join(f"- {name}: {fact}." for name, fact in facts.items()),
-        f"## Recipe\n\n`simnet {run['command']}` had these settings, and otherwise its defaults:",
-        "\n".join(f"    {line}" for line in tomli_w.dumps(shown).splitlines()),
-        "## Scores\n\nThese are x 100. They are from the validation split, which chose the epoch.",
-        "\n".join(
-            ["| Metric | Score |\n|---|---|", *(f"| {n} | {v} |" for n, v in scores.items())]
-        ),
+        *(_recipe_section(run) if run and "recipe" in run else ()),
+        *(_scores_section(scores) if scores else ()),
     ]
-    with atomic_write(path) as file:
-        file.write(("\n\n".join(filter(None, parts)) + "\n").encode(errors="replace"))
+    return ("\n\n".join(paragraphs) + "\n").encode(errors="replace")
+
+
+def _recipe_section(run: Mapping[str, Any]) -> list[str]:
+    heading = f"## Recipe\n\n`simnet {run['command']}` had"
+    if not run["recipe"]:
+        return [f"{heading} its default settings."]
+    shown = {n: "None" if v is None else _last_part(v) for n, v in run["recipe"].items()}
+    lines = (f"    {line}" for line in tomli_w.dumps(shown).splitlines())
+    return [f"{heading} these settings, and otherwise its defaults:", "\n".join(lines)]
+
+
+def _scores_section(scores: Mapping[str, float]) -> list[str]:
+    rows = (f"| {name} | {value} |" for name, value in scores.items())
+    return [
+        "## Scores\n\nThese are x 100. They are from the validation split, which chose the epoch.",
+        "\n".join(["| Metric | Score |\n|---|---|", *rows]),
+    ]
 
 
 def _scores(result: Mapping[str, Any]) -> dict[str, float]:
-    found = {name: result.get(name) for name in (*PSI_METRICS, "accuracy")}
-    if "errors" in result and (error := result["errors"]["network"]["all"]) is not None:
+    if (error := result.get("errors", {}).get("network", {}).get("all")) is not None:
         return {"Squared error in ψ": round(100 * error, 3)}
+    found = {name: result.get(name) for name in (*PSI_METRICS, "accuracy")}
     return {name: round(100 * value, 1) for name, value in found.items() if value is not None}
+
+
+def _data_names(settings: Mapping[str, Any]) -> list[str]:
+    return [Path(each).name for each in (settings["data"], *settings.get("text", ())) if each]
+
+
+def _as_id(name: str) -> str:
+    """The hub wants an id here: plain letters and digits, with single hyphens between them."""
+    return "-".join(re.findall(r"[A-Za-z0-9_]+", name))[:96].strip("-") or "custom"
 
 
 def _last_part(value: Any) -> Any:

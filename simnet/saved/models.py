@@ -1,147 +1,141 @@
-"""A finished model: `model.json` and `model.safetensors`. Reading one needs no JAX."""
+"""Reading and writing a model. Each part is stored under its name, with its kind and its config."""
 
-import base64
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
+import msgspec
 
-from data_tools.datasets.identity import Keys
-from data_tools.errors import InputError, check_range
-from data_tools.io.storage import check_version, fingerprint, write_json
-from data_tools.io.tensor_files import Tensors, check_shapes, read_tensors, write_tensors
-from data_tools.io.text_files import read_json
-from data_tools.text.vocabulary import SPECIAL_WORDS, TokenConfig
-from simnet.config.files import FIRST_SHIPPED, SHIPPED, is_hub_id
-from simnet.config.settings import checked
-from simnet.encoders.hub import download_model
+from data_tools.errors import InputError
+from data_tools.registry import Registry
+from data_tools.text.vocabulary import TextConfig
+from simnet.config.decoding import SearchConfig
+from simnet.config.model import BUILT_IN_DECODER, ModelConfig
+from simnet.models.tokenizers import Tokenizer, WordTokenizer
+from simnet.parts.confidence import Confidence
+from simnet.parts.head import Head
+from simnet.parts.model import (
+    CAPTIONER,
+    ENCODER,
+    PRETRAINED,
+    TOWER,
+    EncoderRecord,
+    Model,
+    RegionShape,
+    arrays_of,
+    under,
+)
+from simnet.parts.rerankers import RegisteredReranker
+from simnet.parts.roles import InputSource, Part
+from simnet.retrieval.distilled import DistilledIndex
+from simnet.retrieval.index import NeighbourIndex
+from simnet.retrieval.text_projection import TextProjection
+from simnet.saved.model_files import (
+    ModelFiles,
+    damaged,
+    locate,
+    read_model_files,
+    read_record,
+    write_model_files,
+)
 
-MODEL_VERSION = 2
-DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
-
-Record = TypeVar("Record")
-Restored = TypeVar("Restored")
-
-
-@dataclass(frozen=True)
-class EncoderRecord:
-    """What made the features that a model was trained on."""
-
-    name: str | None
-    """None for features from elsewhere."""
-    weights: str | None
-    """A fingerprint, if it is known."""
-    width: int
-
-    def __post_init__(self) -> None:
-        check_range("width", self.width, 1, 2**31)
-
-    def __str__(self) -> str:
-        weights = f", weights {self.weights}" if self.weights else ""
-        return f"{self.name or 'an unnamed encoder'} ({self.width:,} wide{weights})"
-
-    def fits(self, other: "EncoderRecord") -> bool:
-        pairs = zip(asdict(self).values(), asdict(other).values(), strict=True)
-        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+_BUILT_IN = TextProjection, NeighbourIndex, DistilledIndex, RegisteredReranker, Confidence, Head
+PARTS = Registry[type[Part]]("kind of part", {kind.KIND: kind for kind in _BUILT_IN})
 
 
-def write_model(
-    folder: Path,
-    kind: str,
-    description: Mapping[str, Any],
-    weights: Mapping[str, np.ndarray],
-    training_images: Keys,
-) -> None:
-    """A run's description never changes, so the pair is whole whenever the weights are there."""
-    document = {"format_version": MODEL_VERSION, "kind": kind, **description}
-    keys = base64.b64encode(training_images.astype("<u8").tobytes()).decode()
-    write_json(folder / DESCRIPTION_FILE, document)
-    header = {"description": _fingerprint(document), "training_images": keys}
-    write_tensors(folder / WEIGHTS_FILE, weights, MODEL_VERSION, header)
+class _Listing(msgspec.Struct):
+    """The keys of model.json that are no settings."""
+
+    parts: dict[str, dict[str, Any]]
+    reads: str | None
+    recipe: dict[str, str]
+    finished: bool
 
 
-def read_description(folder: Path, *kinds: str) -> dict[str, Any]:
-    path = folder / DESCRIPTION_FILE
-    if not path.is_file():
-        raise InputError(
-            f"{folder} holds no model: it has no {DESCRIPTION_FILE}. Name the folder that was "
-            "--out in training."
-        )
-    document = read_json(path)
-    found = isinstance(document, dict) and document.get("format_version")
-    check_version(path, found, MODEL_VERSION)
-    if kinds and document.get("kind") not in kinds:
-        raise InputError(
-            f"{folder} holds a model of the kind {str(document.get('kind'))[:40]!r}, and this "
-            f"needs {' or '.join(map(repr, kinds))}."
-        )
-    return document
+def write_model(model: Model, folder: Path) -> None:
+    arrays = under(TOWER, model.weights) | under(ENCODER, model.encoder_weights)
+    for name, part in model.parts.items():
+        arrays |= under(name, part.arrays)
+    description = {
+        "kind": model.kind,
+        "finished": model.is_finished,
+        "model": asdict(model.shape),
+        "text": asdict(model.text),
+        "encoder": asdict(model.encoder),
+        "regions": model.regions and asdict(model.regions),
+        "decoding": asdict(model.search),
+        "recipe": dict(sorted(model.recipe.items())),
+        "reads": model.reads,
+        "parts": {n: {"kind": p.KIND, "config": p.config} for n, p in model.parts.items()},
+        **model.tokenizer.save(),
+    }
+    write_model_files(folder, description, arrays, model.trained_on)
 
 
-def read_model(folder: Path) -> tuple[Tensors, Keys | None]:
-    """The weights, and the keys of the training images, which format version 1 lacks."""
-    weights, header = read_tensors(folder / WEIGHTS_FILE, MODEL_VERSION)
-    document = read_description(folder)
-    if header is None and document["format_version"] == 1:
-        return weights, None
-    if header is None or header["description"] != _fingerprint(document):
-        raise InputError(
-            f"{folder / DESCRIPTION_FILE} was edited, or belongs to another model than "
-            f'{WEIGHTS_FILE} beside it. Only its "decoding" may change. Restore it from a copy.'
-        )
-    return weights, np.frombuffer(base64.b64decode(header["training_images"]), "<u8")
+def read_model(folder: Path, *kinds: str) -> Model:
+    """From a folder, `shipped` or a hub id. Without `kinds`, it may be pretrained or finished."""
+    folder = locate(folder)
+    files = read_model_files(folder, *(kinds or (PRETRAINED, CAPTIONER)))
+    document = files.description
+    with damaged(folder):
+        listing = msgspec.convert(document, _Listing)
+    shape = read_record(folder, document, "model", ModelConfig)
+    text = read_record(folder, document, "text", TextConfig)
+    tokenizer_kind = _tokenizer_kind(shape, folder)
+    with damaged(folder, "vocabulary"):
+        tokenizer = tokenizer_kind.load(document, text)
+    parts = {name: _read_part(folder, files, name, entry) for name, entry in listing.parts.items()}
+    if listing.reads and not isinstance(parts.get(listing.reads), InputSource):
+        raise InputError(f"The two files in {folder} are not of one model.")
+    has_regions = bool(document.get("regions"))
+    return Model(
+        kind=document["kind"],
+        encoder=read_record(folder, document, "encoder", EncoderRecord).found_in(folder),
+        shape=shape,
+        text=text,
+        tokenizer=tokenizer,
+        weights=arrays_of(TOWER, files.arrays),
+        parts=parts,
+        search=read_record(folder, document, "decoding", SearchConfig),
+        reads=listing.reads,
+        regions=read_record(folder, document, "regions", RegionShape) if has_regions else None,
+        encoder_weights=arrays_of(ENCODER, files.arrays),
+        trained_on=files.trained_on,
+        recipe=listing.recipe,
+        is_finished=listing.finished,
+        folder=folder,
+        checksum=files.checksum,
+    )
 
 
-def read_weights(folder: Path) -> Tensors:
-    return read_model(folder)[0]
+def read_ensemble(folders: Sequence[Path]) -> list[Model]:
+    first, *others = (read_model(folder, CAPTIONER) for folder in folders)
+    for other in others:
+        if first.tokenizer.inventory != other.tokenizer.inventory:
+            raise InputError(
+                f"An ensemble needs one vocabulary, but {first.folder} has one of "
+                f"{first.tokenizer.size:,} tokens, and {other.folder} another of "
+                f"{other.tokenizer.size:,}."
+            )
+    return [first, *others]
 
 
-def read_record(folder: Path, document: Mapping[str, Any], key: str, kind: type[Record]) -> Record:
-    """One flat dataclass of a description. Settings that it lacks take their defaults."""
+def _tokenizer_kind(shape: ModelConfig, folder: Path) -> type[Tokenizer]:
+    if shape.decoder == BUILT_IN_DECODER:
+        return WordTokenizer  # the registry would load JAX
+    from simnet.models.decoder_kinds import DECODERS
+
     try:
-        if not isinstance(values := document.get(key), dict):
-            raise ValueError("it is missing")
-        if issubclass(kind, TokenConfig):
-            values = {"tokenizer_version": 1} | values  # from before there was another
-        return kind(**checked(kind, values))
-    except (TypeError, ValueError) as error:
-        raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "{key}": {error}') from error
+        return DECODERS[shape.decoder].tokenizer
+    except InputError as error:
+        raise InputError(f"The model in {folder} can't be built. {error}") from error
 
 
-def _fingerprint(document: Mapping[str, Any]) -> str:
-    return fingerprint({key: value for key, value in document.items() if key != "decoding"})
-
-
-_PACKAGE = Path(__file__).parents[1]
-
-
-def locate(folder: Path) -> Path:
-    """Where a model's files are, be it named by its folder, as `shipped`, or by its hub id."""
-    if is_hub_id(folder):
-        return download_model(folder, (DESCRIPTION_FILE, WEIGHTS_FILE))
-    if folder not in (SHIPPED, FIRST_SHIPPED) or (folder / DESCRIPTION_FILE).exists():
-        return folder.expanduser()
-    in_wheel = _PACKAGE / "shipped_model"
-    root = in_wheel if in_wheel.exists() else _PACKAGE.parent / "checkpoints" / SHIPPED
-    return root / folder.relative_to(SHIPPED)
-
-
-def read_words(folder: Path, document: Mapping[str, Any], key: str) -> tuple[str, ...]:
-    words, first = document.get(key), SPECIAL_WORDS if key == "vocabulary" else ()
-    is_text = isinstance(words, list) and words and all(isinstance(word, str) for word in words)
-    if not is_text or tuple(words[: len(first)]) != first:  # type: ignore[index]
-        raise InputError(f'{folder / DESCRIPTION_FILE} is damaged, in "{key}".')
-    return tuple(words)  # type: ignore[arg-type]
-
-
-def restore(folder: Path, build: Callable[[], Restored], weights: Tensors) -> Restored:
-    """The network that `build` makes, with these weights in place of random ones."""
-    import jax
-
-    from simnet.models.weights import weights_of, with_weights
-
-    empty = jax.eval_shape(build)
-    check_shapes(folder / WEIGHTS_FILE, weights, weights_of(empty))
-    return with_weights(empty, weights)
+def _read_part(folder: Path, files: ModelFiles, name: str, entry: dict[str, Any]) -> Part:
+    try:
+        kind = PARTS[str(entry.get("kind"))]
+    except InputError as error:
+        raise InputError(f"The model in {folder} can't be built. {error}") from error
+    with damaged(folder, name):
+        return kind(entry["config"], arrays_of(name, files.arrays))

@@ -1,51 +1,91 @@
-"""What a saved run passes on: its settings, its data, and the images that it was trained on."""
+"""What saved runs pass on to a command: their settings, their data and their starting model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from data_tools.datasets import DataSource, Example, load_dataset
-from data_tools.datasets.identity import Keys, image_keys, keys_to_record, warn_if_seen
+from data_tools.datasets import DataSource
 from data_tools.errors import InputError
-from data_tools.features.files import Features
-from data_tools.io.progress import warn
-from data_tools.io.storage import fingerprint
-from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig
-from simnet.config.files import FIRST_SHIPPED, PRESET_NAMES, SHIPPED, read_preset
-from simnet.config.layering import Command, given_settings, layer
-from simnet.config.settings import Settings, checked, hints_of, settings_of, with_settings
-from simnet.encoders.vit_configs import is_known
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
-from simnet.saved.models import DESCRIPTION_FILE, locate, read_description
-from simnet.saved.runs import RUN_FILE, read_run, recorded_settings
+from data_tools.io.progress import say
+from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig, RunConfig
+from simnet.config.files import PRESET_NAMES, SHIPPED, read_preset
+from simnet.config.layering import Command, given_settings, layer, load_plugins, preset_of
+from simnet.config.settings import (
+    Settings,
+    checked,
+    describe_settings,
+    flag,
+    hints_of,
+    setting_name,
+    settings_of,
+    unmet_needs,
+    with_settings,
+)
+from simnet.encoders.vit_configs import is_known, plain_name
+from simnet.parts.model import CAPTIONER, PRETRAINED, Model
+from simnet.saved import upgrade
+from simnet.saved.model_files import DESCRIPTION_FILE, WEIGHTS_FILE, is_shipped, locate
+from simnet.saved.models import read_model
+from simnet.saved.runs import (
+    OF_THE_PROCESS,
+    RUN_FILE,
+    START_FOLDER,
+    has_begun,
+    read_run,
+    recipe_of,
+    recorded_settings,
+)
 
 _DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged", "text")
+_CHOSEN_ON_VALIDATION = ("guidance", "consensus")
 
 
-def configure(kind: type[Command], typed: Mapping[str, Any], version: int | None = None) -> Command:
-    """A command's config. Flags left out mean what they meant for a run that is in --out."""
-    given = given_settings(kind, typed)
-    if (out := given.get("out", getattr(kind, "out", None))) and any(out.glob("*.safetensors")):
-        with suppress(InputError):  # the stage says what is wrong with the folder
-            version = version or read_run(out)["format_version"]
-    if kind is not FinetuneConfig:
-        return layer(kind, given, version=version)
-    return layer(kind, given, partial(_inherited, given, version), version)
+def configure(kind: type[Command], typed: Mapping[str, Any]) -> Command:
+    """A command's whole config, from its typed flags. A flag that would do nothing is refused."""
+    kind = load_plugins(kind, typed)
+    config = resolve(kind, given_settings(kind, typed, upgrade.settings))
+    if getattr(config, "TAKES_PRESET", False) and not getattr(config, "is_recorded", False):
+        for name, needed in unmet_needs(config, list(map(setting_name, typed))).items():
+            raise InputError(f"{flag(name)} does nothing without {needed}. Leave it out.")
+    return config
+
+
+def resolve(kind: type[Command], given: Settings) -> Command:
+    """The settings of the run in --out if these are its own, and otherwise those of a new one."""
+    if config := _as_recorded(kind, given):
+        return config
+    if not (issubclass(kind, FinetuneConfig) and kind.TAKES_PRESET):
+        return layer(kind, given)
+    inherited = _inherited(given)
+    chosen = list(_CHOSEN_ON_VALIDATION)
+    if (inherited | given).get("adapt"):  # it may keep the starting model's
+        chosen.append("index")
+    inherited["left_open"] = tuple(name for name in chosen if name not in given)
+    return layer(kind, given, inherited)
+
+
+def starting_model(config: FinetuneConfig) -> Model | None:
+    """That of --init. A stopped run has it in its own folder, whatever has become of --init."""
+    if not config.init:
+        return None
+    if config.is_recorded:
+        record = read_run(config.out)
+        if record["result"] is None and record["settings"]["init"] == str(config.init.absolute()):
+            if (config.out / START_FOLDER / DESCRIPTION_FILE).exists():
+                return replace(read_model(config.out / START_FOLDER), checksum=None)
+            if (config.out / WEIGHTS_FILE).exists():  # it has all that training doesn't change
+                kind = CAPTIONER if config.adapt else PRETRAINED
+                return replace(read_model(config.out), kind=kind, checksum=None)
+    return read_model(config.init)
 
 
 def recorded_data(folder: Path, given: Mapping[str, Any]) -> Settings:
     """A run's settings for data and features, less those that the `given` ones outdate."""
-    if recorded := recorded_settings(folder):
-        recorded = {"literal": read_run(folder)["format_version"] == 1} | recorded
-    try:
-        found = {name: recorded[name] for name in _DATA_SETTINGS if recorded.get(name) is not None}
-        found = checked(FinetuneConfig, found)
-    except InputError as error:
-        raise InputError(f"{folder / RUN_FILE} is damaged: {error}") from error
+    recorded = recorded_settings(folder)
+    found = {name: recorded[name] for name in _DATA_SETTINGS if recorded.get(name) is not None}
+    found = _checked(FinetuneConfig, found, folder)
     data, own = given.get("data"), found.get("data")
     if data and not (own and data.expanduser().resolve() == own.resolve()):
         # It may be a copy, in which another seed would put training images among the test ones.
@@ -61,73 +101,82 @@ def recorded_weights(folder: Path) -> Path | None:
     return path if path and path.exists() else None
 
 
-def training_images(saved: SavedDecoder) -> Keys | None:
-    """A model of format version 1 has no keys, but its data may still be as it was."""
-    if saved.training_images is not None:
-        return saved.training_images
-    with suppress(InputError):
-        settings, text = recorded_data(saved.folder, {}), saved.description.text
-        recorded = read_run(saved.folder)["inputs"].get("data")
-        source = with_settings(DataSource(), settings)
-        dataset = load_dataset(source, need_images="features" not in settings)
-        examples = dataset.split("train") + dataset.split("val")
-        tokens = [list(map(text.tokenize, example.captions)) for example in examples]
-        if data_fingerprint(examples, tokens) == recorded:
-            return keys_to_record(dataset.split("train"))
-    warn(
-        f"{saved.folder} doesn't record its training images, and they can't be found again. "
-        "Make sure that it wasn't trained on the images that are scored here."
-    )
+def _as_recorded(kind: Any, given: Settings) -> Any:
+    """None unless --out has a run of which `given` changes nothing and drops nothing."""
+    if not getattr(kind, "TAKES_PRESET", False) or not has_begun(out := given.get("out", kind.out)):
+        return None
+    with suppress(InputError):  # the stage says what is wrong with the folder
+        record, hints = read_run(out), hints_of(kind)
+        own = {
+            n: v for n, v in record["settings"].items() if n in hints and n not in OF_THE_PROCESS
+        }
+        own = checked(kind, own)
+        names_only_the_run = "out" in given and given.keys() <= OF_THE_PROCESS
+        is_dropped = any(name not in given for name in record["given"] or ())
+        if record["command"] != kind.COMMAND or (is_dropped and not names_only_the_run):
+            return None
+        settings = own | given
+        if given.get("encoder") == plain_name(own.get("encoder") or ""):
+            settings["encoder"] = own["encoder"]  # at the commit that the run began with
+        if init := given.get("init"):
+            is_the_same = init == SHIPPED and own["init"] and is_shipped(own["init"])
+            settings["init"] = own["init"] if is_the_same else locate(init)
+        earlier: RunConfig = with_settings(kind(), own)
+        config: RunConfig = with_settings(kind(), settings)
+        if (config.preset, recipe_of(config)) == (earlier.preset, recipe_of(earlier)):
+            if record["given"] is None:
+                say(f"Settings that were not given are those in {out / RUN_FILE}")
+            return replace(config, given=given, is_recorded=True)
     return None
 
 
-def count_seen(
-    known: Keys | None, examples: Sequence[Example], features: Features, model: object
-) -> int | None:
-    """Warn of examples that are among a model's training images. None if that can't be told."""
-    if known is None:
-        return None
-    is_seen = np.isin(image_keys(examples, features), known).sum(axis=1) > 0
-    return warn_if_seen(is_seen, [example.name for example in examples], model, examples[0].split)
-
-
-def data_fingerprint(examples: Sequence[Example], tokens: Sequence[Any]) -> str:
-    return fingerprint(*((e.name, e.split, t) for e, t in zip(examples, tokens, strict=True)))
-
-
-def _inherited(given: Settings, version: int | None, settings: Settings) -> Settings:
-    if settings.get("from_scratch") and not settings.get("init"):
+def _inherited(given: Settings) -> Settings:
+    """What --init passes on."""
+    chosen = preset_of(FinetuneConfig, given) | given
+    if chosen.get("from_scratch") and not chosen.get("init"):
         return {}
-    init = locate(settings.get("init") or PRETRAIN_OUT)
-    if version == 1 and init.resolve() == locate(SHIPPED).resolve():
-        init = locate(FIRST_SHIPPED)
-    if not settings.get("init") and not (init / DESCRIPTION_FILE).exists():
+    if not chosen.get("init") and not (PRETRAIN_OUT / DESCRIPTION_FILE).exists():
         raise InputError(
             f"There is no pretrained model in {PRETRAIN_OUT}. Run pretrain first, name its --out "
             "with --init, or add --from-scratch."
         )
-    description = DecoderDescription.read(init, PRETRAINED, CAPTIONER)
-    found = settings_of(description.model) | settings_of(description.text)
-    document = read_description(init, PRETRAINED, CAPTIONER)
-    if description.topics:
-        found["memory"] = "learned"
-        if (preset := document.get("preset")) in PRESET_NAMES and not given.get("preset"):
-            found = read_preset(preset, FinetuneConfig) | found | {"preset": preset}
-    if document["kind"] == CAPTIONER and not given.get("preset"):
-        found |= settings_of(description.decoding)
-        if document.get("memory") in ("learned", "cos", "distilled"):
-            found["memory"] = document["memory"]  # its search was tuned for one
-    if document["kind"] == CAPTIONER and version != 1:
+    init = read_model(chosen.get("init") or PRETRAIN_OUT)
+    found = _from_model(init, takes_search=not given.get("preset")) | _from_run(init, given)
+    stored = {n for n, each in describe_settings(FinetuneConfig).items() if "stored" in each.marks}
+    found = {name: value for name, value in found.items() if name not in stored}
+    return found | {"init": init.folder, "from_scratch": False}
+
+
+def _from_model(init: Model, takes_search: bool) -> Settings:
+    found = settings_of(init.shape) | settings_of(init.text)
+    found["encoder"] = init.encoder.name if is_known(init.encoder.name) else None
+    if takes_search and (preset := init.recipe.get("preset")) in PRESET_NAMES:
+        found = read_preset(preset, FinetuneConfig) | found | {"preset": preset}
+    if init.kind == CAPTIONER:
         found |= {"adapt": True, "extend_vocabulary": True}
-    found |= (data := recorded_data(init, given))
-    if version == 1 and given.get("data") and "data" not in data:
-        found.pop("split_seed", None)  # such a run drew other data's splits with seed 0
-    found["encoder"] = description.encoder.name if is_known(description.encoder.name) else None
-    if recorded := recorded_settings(init):
-        found["freeze_embedding"] = bool(recorded.get("freeze_embedding"))
-        if document["kind"] == PRETRAINED and "data" not in given:  # both stages of one trial
-            found |= checked(FinetuneConfig, {"limit": recorded.get("limit")})
-    is_untrained = description.topics and document["kind"] == PRETRAINED
-    if is_untrained and isinstance(vectors := recorded.get("word_vectors"), str):
-        found["word_vectors"] = Path(vectors)  # no decoder holds them yet
-    return found | {"init": init, "from_scratch": False}
+    if init.kind == CAPTIONER and takes_search:
+        found |= settings_of(init.search)
+        for part in init.parts.values():  # its search was tuned for them
+            found |= part.settings()
+    if init.input_source:
+        found |= init.input_source.settings()
+    return found
+
+
+def _from_run(init: Model, given: Settings) -> Settings:
+    if not (recorded := recorded_settings(init.folder)):
+        return {}
+    names = ["freeze_embedding"]
+    if init.kind == PRETRAINED and "data" not in given:  # both stages of one trial
+        names.append("limit")
+    if not init.weights:  # no decoder holds them yet
+        names.append("word_vectors")
+    found = {name: recorded[name] for name in names if name in recorded}
+    return recorded_data(init.folder, given) | _checked(FinetuneConfig, found, init.folder)
+
+
+def _checked(kind: Any, recorded: Settings, folder: Path) -> Settings:
+    try:
+        return checked(kind, recorded)
+    except InputError as error:
+        raise InputError(f"{folder / RUN_FILE} is damaged: {error}") from error

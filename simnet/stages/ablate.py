@@ -18,10 +18,10 @@ from simnet.config.evaluation import EvaluateConfig
 from simnet.config.settings import Settings, settings_of
 from simnet.reports.comparison import Summary, summarise, write_plots, write_tables
 from simnet.reports.latex import latex
-from simnet.saved.recorded import configure
+from simnet.saved.recorded import resolve
 from simnet.saved.runs import start_run
 from simnet.stages import finetune, pretrain
-from simnet.stages.ablation_folder import RUNS_FILE, claim_folder, format_version
+from simnet.stages.ablation_folder import RUNS_FILE, claim_folder, earlier_settings
 from simnet.stages.ablation_plan import (
     PlannedRun,
     plan_runs,
@@ -47,8 +47,7 @@ def compare(
     typed = {
         n: v for n, v in config.given.items() if n not in ("out", "json", "config", *vars(grid))
     }
-    version = format_version(out)
-    runs = plan_runs(grid, typed, out, version)
+    runs = plan_runs(grid, typed, out, earlier_settings(out, typed))
     arms = {str(run.arm).lower(): run.arm for run in runs}
     baseline = arms.get(" ".join((grid.baseline or str(runs[0].arm)).lower().split()))
     if baseline is None:
@@ -106,7 +105,7 @@ def run_ablation(
             return []
         towers = (run.pretraining for run in own if run.pretraining)
         if first := next((each for each in towers if each.objective == "paper"), None):
-            pretrain.quadruples_for(first, data)
+            pretrain.build_quadruples(first, data)
     del data
 
     failed, began = [], time.monotonic()
@@ -135,14 +134,19 @@ def _say_plan(
 def _measure(run: PlannedRun, split: Split, ablation: AblateConfig, on_epoch: OnEpoch) -> Row:
     seconds = 0
     if run.pretraining:
-        seconds = pretrain.run(run.pretraining, on_epoch, in_ablation=True)["seconds"]
+        seconds = pretrain.run(run.pretraining, on_epoch)["seconds"]
     config = run.finetuning()
     result = finetune.run(config, on_epoch)
     scoring = settings_of(config.source) | settings_of(config.extraction) | vars(config.runtime)
-    scoring |= {"model": config.out, "split": split, "bootstrap_samples": 1, "skip_damaged": False}
+    scoring |= {
+        "model": (config.out,),
+        "split": split,
+        "bootstrap_samples": 1,
+        "skip_damaged": False,
+    }
     # Rows can be subtracted only if they count the same unit, whichever their models write.
     scoring |= {"tokens": ablation.text.tokens, "metrics": METRICS}
-    evaluation = score_model(configure(EvaluateConfig, scoring))
+    evaluation = score_model(resolve(EvaluateConfig, scoring))
     facts = Facts(
         run.seed,
         result["parameters"],

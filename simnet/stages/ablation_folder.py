@@ -12,7 +12,7 @@ from data_tools.metrics.run_table import read_rows, write_rows
 from data_tools.tokenizer import TokenUnit
 from simnet.config.ablation import AblateConfig
 from simnet.config.files import write_config
-from simnet.config.settings import Settings
+from simnet.config.settings import Settings, checked
 from simnet.runtime import Precision
 from simnet.saved.runs import (
     RUN_FILE,
@@ -22,17 +22,31 @@ from simnet.saved.runs import (
     read_run_file,
     recipe_of,
 )
-from simnet.stages.ablation_plan import PlannedRun, finetuning_config, pretraining_config
-from simnet.stages.decoder_init import plan_decoder, plugin_code
-from simnet.stages.training_data import TrainingData, load_training_data
+from simnet.stages.ablation_plan import Earlier, PlannedRun, finetuning_config, pretraining_config
+from simnet.stages.first_model import first_model, plugin_code
+from simnet.stages.training_data import load_training_data
+from simnet.training.data import TrainingData
 
 RUNS_FILE, RECIPE_FILE = "runs.csv", "ablation.json"
+_FITTED_TO_DATA = ("tokens", "max_length", "selection_metric")
 
 
-def format_version(out: Path) -> int:
-    """That of an ablation that has begun in `out`, all of whose runs keep its presets."""
+def earlier_settings(out: Path, typed: Settings) -> Earlier:
+    """What an ablation in `out` began with, if it doesn't say which of its settings were typed."""
     has_begun = (out / RUNS_FILE).exists() or any(out.glob("runs/*/*/*/*.safetensors"))
-    return read_run_file(out / RECIPE_FILE)["format_version"] if has_begun else RUN_VERSION
+    if not has_begun or (record := read_run_file(out / RECIPE_FILE))["given"] is not None:
+        return Earlier({}, {})
+    recorded, kept = record["settings"], []
+    for prefix, stage in (
+        ("pretrain_", pretraining_config(typed, {})),
+        ("", finetuning_config(typed)),
+    ):
+        today, stored = recipe_of(stage), ("keep_copies", "literal", "tokenizer_version")
+        own = {name: recorded[prefix + name] for name in today if prefix + name in recorded}
+        differing = {n: v for n, v in own.items() if v != today[n] or n in _FITTED_TO_DATA}
+        differing |= {name: recorded[name] for name in stored if name in recorded}
+        kept.append(checked(type(stage), differing))
+    return Earlier(*kept)
 
 
 def claim_folder(
@@ -46,10 +60,10 @@ def claim_folder(
 
     `data` is the first run's. Returns the split to score.
     """
-    out, version = config.out, runs[0].version
+    out, earlier = config.out, earlier_settings(config.out, typed)
     stages = {
-        "pretrain_": pretraining_config(typed, version),
-        "": finetuning_config(typed, version),
+        "pretrain_": pretraining_config(typed, earlier.pretraining),
+        "": finetuning_config(earlier.finetuning | typed),
     }
     dataset = load_dataset(stages[""].source, need_images=False)
     split = config.grid.split or ("test" if dataset.split("test") else "val")
@@ -62,8 +76,12 @@ def claim_folder(
         settings |= {prefix + name: v for name, v in recipe_of(stage).items() if name != "seed"}
         defaults |= {prefix + name: v for name, v in recipe_of(type(stage)()).items()}
     inputs = {"scored images": fingerprint([(each.name, each.captions) for each in scored])}
-    record = {"format_version": version, "command": "ablate", "inputs": inputs, "result": None}
-    record |= {"settings": settings, "arms": _inputs_of_arms(runs, data, precision)}
+    record = {"format_version": RUN_VERSION, "command": "ablate", "inputs": inputs, "result": None}
+    record |= {
+        "given": sorted(typed),
+        "settings": settings,
+        "arms": _inputs_of_arms(runs, data, precision),
+    }
     if (out / RUNS_FILE).exists():
         record = _joined(read_run_file(out / RECIPE_FILE), record, defaults, runs, config)
     write_json(out / RECIPE_FILE, record)
@@ -86,7 +104,7 @@ def _inputs_of_arms(
         key = *images, config.text, config.words
         if key not in known:
             own = load_training_data(config, precision) if known else data
-            inputs = plan_decoder(config, own, config.search).fingerprints
+            inputs = first_model(config, own).fingerprints
             # An encoder's last bits differ between machines, so its weights stand for its features.
             known[key] = inputs | {"features": own.encoder.weights or inputs["features"]}
             if own.encoder.weights:
@@ -127,7 +145,7 @@ def _joined(
     if len(kept) < len(rows):
         warn(f"{len(rows) - len(kept):,} rows were scored in other tokens, and are scored again")
         write_rows(out / RUNS_FILE, kept)
-    return earlier | {"arms": recorded | now["arms"]}
+    return earlier | {"format_version": RUN_VERSION, "arms": recorded | now["arms"]}
 
 
 def _inputs_in_version_1(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -20,18 +20,25 @@ from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.config.model import ModelConfig
 from simnet.config.settings import Settings, from_text, hints_of, settings_of
 from simnet.runtime import Precision
-from simnet.saved.recorded import configure
-from simnet.stages.decoder_init import plugin_code
-from simnet.stages.training_data import TrainingData
+from simnet.saved.recorded import resolve
+from simnet.stages.first_model import plugin_code
+from simnet.training.data import TrainingData
 
 Varied = Mapping[str, Mapping[str, Any]]
 """For each varied setting, its values by how they were typed."""
 
-_PRETRAINING = settings_of(PretrainConfig()).keys() - {"epochs", "learning_rate", "objective"}
+_OWN_TO_EACH_STAGE = {"epochs", "learning_rate", "objective"}
 # Runs are compared on the same images, and the grid has flags of its own for the rest.
 _FIXED = {"data", "split_seed", "seed", "out", "json", "config", "plugin", *vars(Grid())}
 _FINETUNING = settings_of(FinetuneConfig()).keys()
 _STARTS = {"both": ("scratch", "pretrained"), "on": ("pretrained",), "off": ("scratch",)}
+
+
+class Earlier(NamedTuple):
+    """The settings of each stage that a begun ablation keeps, where today's would differ."""
+
+    pretraining: Settings
+    finetuning: Settings
 
 
 @dataclass(frozen=True)
@@ -40,33 +47,29 @@ class PlannedRun:
     seed: int
     pretraining: PretrainConfig | None
     settings: Settings
-    version: int | None
 
     def finetuning(self) -> FinetuneConfig:
         """It reads the pretrained decoder, so ask once that is there."""
         if self.pretraining is None:
             return self.from_scratch()
-        return configure(
-            FinetuneConfig, {**self.settings, "init": self.pretraining.out}, self.version
-        )
+        return resolve(FinetuneConfig, {**self.settings, "init": self.pretraining.out})
 
     def from_scratch(self) -> FinetuneConfig:
-        return finetuning_config(self.settings, self.version)
+        return finetuning_config(self.settings)
 
 
-def pretraining_config(typed: Settings, version: int | None) -> PretrainConfig:
+def pretraining_config(typed: Settings, kept: Settings) -> PretrainConfig:
     own = {name: value for name, value in typed.items() if _is_for_pretraining(name)}
-    return configure(
-        PretrainConfig, {name.removeprefix("pretrain_"): v for name, v in own.items()}, version
-    )
+    own = {name.removeprefix("pretrain_"): value for name, value in own.items()}
+    return resolve(PretrainConfig.with_plugin_settings(), kept | own)
 
 
-def finetuning_config(typed: Settings, version: int | None) -> FinetuneConfig:
-    return configure(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True}, version)
+def finetuning_config(typed: Settings) -> FinetuneConfig:
+    return resolve(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True})
 
 
 def plan_runs(
-    grid: Grid, typed: Settings, out: Path, version: int | None = None
+    grid: Grid, typed: Settings, out: Path, earlier: Earlier | None = None
 ) -> list[PlannedRun]:
     """Seed by seed, so that a half-done ablation already covers every arm."""
     varied = _varied(grid.vary)
@@ -87,9 +90,11 @@ def plan_runs(
         settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
         # The tasks of an srun step are jobs with runs of their own.
         settings |= {"layers": layers, "seed": first_seed + seed, "join_tasks": "off"}
-        run = _run(layers, start, choice, settings, out, version)
+        run = _run(layers, start, choice, settings, out, earlier or Earlier({}, {}))
         plugin_code(run.from_scratch())  # refuses bad settings before any run starts
         runs[run.arm, run.seed] = run
+        if run.pretraining:
+            plugin_code(run.pretraining)
     return list(runs.values())
 
 
@@ -106,7 +111,7 @@ def _run(
     choice: Mapping[str, str],
     settings: Settings,
     out: Path,
-    version: int | None,
+    earlier: Earlier,
 ) -> PlannedRun:
     def folder(arm: Arm, stage: str) -> Path:
         return run_folder(out, arm, settings["seed"], stage)
@@ -121,28 +126,30 @@ def _run(
             {name: text for name, text in choice.items() if _is_for_pretraining(name)}
         )
         own = {"out": folder(pretrained, "pretrain"), "shuffle_targets": start == "shuffled"}
-        pretraining = pretraining_config({**settings, **own}, version)
-    finetuning = _for_finetuning(settings) | {"out": folder(arm, "finetune")}
-    return PlannedRun(arm, settings["seed"], pretraining, finetuning, version)
+        pretraining = pretraining_config({**settings, **own}, earlier.pretraining)
+    finetuning = earlier.finetuning | _for_finetuning(settings) | {"out": folder(arm, "finetune")}
+    return PlannedRun(arm, settings["seed"], pretraining, finetuning)
 
 
 def _varied(requests: Sequence[str]) -> Varied:
     varied: dict[str, dict[str, Any]] = {}
+    kind = AblateConfig.with_plugin_settings()
     for request in requests:
         name, _, values = request.partition("=")
         name = name.strip(" -").replace("-", "_")
         texts = [text.strip() for text in values.split(",") if text.strip()]
-        if name in _FIXED or name not in hints_of(AblateConfig) or not texts:
+        if name in _FIXED or name not in hints_of(kind) or not texts:
             raise InputError(
                 f"--vary {request[:80]} must be NAME=a,b with a flag of pretrain or finetune, as "
                 "in --vary cell=lstm,gru. Layouts, seeds, the data and its splits can't be varied."
             )
-        varied.setdefault(name, {}).update({t: from_text(AblateConfig, name, t) for t in texts})
+        varied.setdefault(name, {}).update({t: from_text(kind, name, t) for t in texts})
     return dict(sorted(varied.items()))
 
 
 def _is_for_pretraining(name: str) -> bool:
-    return name in _PRETRAINING or name.startswith("pretrain_")
+    shared = hints_of(PretrainConfig.with_plugin_settings()).keys() - _OWN_TO_EACH_STAGE
+    return name in shared or name.startswith("pretrain_")
 
 
 def _for_finetuning(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,11 +164,14 @@ _SIZE = 1024
 
 def seconds_for(run: PlannedRun, data: TrainingData, precision: Precision) -> float:
     config = run.from_scratch()
-    lengths = [len(caption) for image in data.tokens[: data.training] for caption in image]
+    lengths = [len(caption) for image in data.training_set.captions.words for caption in image]
     length = sum(min(each, config.text.max_length) + 1 for each in lengths) / len(lengths)
+    vocabulary = (
+        len({w for image in data.training_set.captions.words for c in image for w in c}) // 3
+    )
     width, layout = config.model.hidden_size, config.model.layout
     hidden = width**2 * (7 * layout.count("ST") + 11 * layout.count("TF") + len(layout))
-    stages = [(config.training, len(lengths), hidden + width * len(data.vocabulary))]
+    stages = [(config.training, len(lengths), hidden + width * vocabulary)]
     if run.pretraining and run.pretraining.objective == "paper":
         pairs = run.pretraining.quadruples.pairs or _PAIRS_PER_IMAGE * data.training
         stages.append((run.pretraining.training, pairs, 2 * hidden))

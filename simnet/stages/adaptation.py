@@ -2,95 +2,96 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from data_tools.errors import InputError
 from data_tools.io.progress import say
+from data_tools.metrics.display import spell
 from simnet.config.commands import FinetuneConfig
-from simnet.config.settings import with_settings
-from simnet.hosts import is_first_process
-from simnet.runtime import Precision
-from simnet.saved.decoders import CAPTIONER, SavedDecoder
-from simnet.stages.training_data import TrainingData
-from simnet.stages.validation import Validation, calibrated, validate_saved
-
-ADAPTED = "adapted"
-"""The folder inside --out that holds the best epoch until it is known to beat the start."""
+from simnet.parts.model import Model
+from simnet.saved.runs import ADAPTED_FOLDER, RunFolder
+from simnet.stages.tuning import without_helpers
+from simnet.stages.validation import Validation, Validator
+from simnet.training.data import TrainingData
 
 _FULL_SIZE = 30_000  # captions, from which the usual rate holds
 _LOWEST_SHARE, _STEPS_IN_AN_EPOCH, _SMALLEST_BATCH = 0.25, 60, 16
+_FEWEST_IMAGES = 5  # a model that wins on every one of fewer may well do so by chance
 _RELIABLE_IMAGES = 300  # on fewer, a gain counts only if its interval lies above 0
 
 
 def sized(config: FinetuneConfig, data: TrainingData) -> FinetuneConfig:
     """Few captions get small batches, for enough steps, and a rate that forgets less."""
-    captions, training = sum(map(len, data.tokens[: data.training])), config.training
-    fitting = max(1 << (captions // _STEPS_IN_AN_EPOCH).bit_length() >> 1, _SMALLEST_BATCH)
+    if len(data.validation) < _FEWEST_IMAGES and not config.is_recorded:
+        raise InputError(
+            f"Adapting needs {_FEWEST_IMAGES} validation images to tell whether it helps, and "
+            f"this data has {len(data.validation)}. Add images, or add --no-adapt to keep the "
+            "result whatever it scores."
+        )
+    captions = sum(map(len, data.training_set.captions.texts))
+    batch_size = _SMALLEST_BATCH
+    while captions // (2 * batch_size) >= _STEPS_IN_AN_EPOCH:
+        batch_size *= 2
     share = min(max(math.sqrt(captions / _FULL_SIZE), _LOWEST_SHARE), 1)
-    settings = {
-        "batch_size": min(fitting, training.batch_size),
-        "learning_rate": float(f"{share * training.learning_rate:.2g}"),
-    }
-    return with_settings(config, {n: v for n, v in settings.items() if n not in config.given})
+    return config.fitted_to_data(
+        batch_size=min(batch_size, config.training.batch_size),
+        learning_rate=float(f"{share * config.training.learning_rate:.2g}"),
+    )
 
 
 class Adaptation:
     """It scores the starting model when it is made, with the run's own search."""
 
     def __init__(
-        self, config: FinetuneConfig, data: TrainingData, init: SavedDecoder, precision: Precision
+        self, config: FinetuneConfig, validator: Validator, init: Model, folder: RunFolder
     ) -> None:
-        self._config, self._data, self._precision = config, data, precision
-        self._start = init.with_search(**asdict(config.search))
-        self._before = validate_saved(self._start, data, config, precision)
-        name, training = config.selection_metric, config.training
-        say(
-            f"Before adapting: {name} {100 * self._before.scores.corpus[name]:.1f}. Training with "
-            f"batches of {training.batch_size} at a rate of {training.learning_rate:g}"
-        )
-        if is_first_process():
-            self._start.write(config.out)
+        self._config, self._validator, self._folder = config, validator, folder
+        self._start = replace(init, search=config.search, is_finished=True)
+        self._before = validator.validate(self._start)
+        name, training = validator.metric, config.training
+        say(f"Before adapting: {name} {spell(name, self._before.scores.corpus[name])}")
+        say(f"Training with batches of {training.batch_size} at a rate of {training.learning_rate}")
+        folder.write_model(replace(self._start, is_finished=False))
 
-    def finish(self) -> dict[str, Any]:
+    def keep_the_better(self, trained: Model) -> dict[str, Any]:
         """Leave the winner in --out. Returns its scores, and the comparison."""
-        config, tried = self._config, self._candidates()
-        model = next(tried)
-        after = validate_saved(model, self._data, config, self._precision)
-        for other in tried:
-            found = validate_saved(other, self._data, config, self._precision)
-            # Once the start is beaten, its index has no claim to the benefit of the doubt.
+        model, *others = self._candidates(trained)
+        after = self._validator.validate(model)
+        for other in others:
+            found = self._validator.validate(other)
+            # Once the start is beaten, its parts are kept only if they score better.
             if self._beats(found, after, narrowly=self._beats(after, self._before)):
                 model, after = other, found
-        if (is_adapted := self._beats(after, self._before)) and is_first_process():
-            calibrated(model, after, self._data, config).write(config.out)
-        difference = after.scores.compare(self._before.scores)[config.selection_metric]
-        comparison = {
+
+        if is_adapted := self._beats(after, self._before):
+            self._folder.write_model(self._validator.calibrated(model, after))
+        else:
+            self._folder.write_model(model, ADAPTED_FOLDER)
+            self._folder.write_model(self._start)
+        result = after.metrics if is_adapted else self._before.metrics | {"best_epoch": 0}
+        return result | {
             "before": self._before.scores.corpus,
             "after": after.scores.corpus,
-            "difference": asdict(difference),
+            "difference": asdict(after.scores.compare(self._before.scores)[self._validator.metric]),
             "adapted": is_adapted,
         }
-        return (
-            after.metrics if is_adapted else self._before.metrics | {"best_epoch": 0}
-        ) | comparison
 
-    def _candidates(self) -> Iterator[SavedDecoder]:
-        """The trained decoder with the index that it came with, with a new one, and with none."""
-        config, start = self._config, self._start
-        trained = SavedDecoder.read(config.out / ADAPTED, CAPTIONER)
-        if (
-            start.index
-            and trained.index
-            and not start.description.topics
-            and "memory" not in config.given
-        ):
-            yield trained.with_part("memory", start.part("memory"))
+    def _candidates(self, trained: Model) -> Iterator[Model]:
+        """The decoder with the starting model's parts, with new ones, and with those turned off."""
+        left_open, earlier = set(self._config.left_open), self._start.parts
+        replaced = {
+            name: earlier[name]
+            for name, part in trained.parts.items()
+            if earlier.get(name, part) is not part and left_open & part.settings().keys()
+        }
+        if replaced:
+            yield trained.with_parts(**replaced)
         yield trained
-        is_guided = trained.index and (config.search.guidance or config.search.consensus)
-        if is_guided and not config.given.keys() & {"guidance", "consensus"}:
-            yield trained.with_search(guidance=0.0, consensus=0.0)
+        if unhelped := without_helpers(trained, left_open):
+            yield unhelped
 
     def _beats(self, challenger: Validation, holder: Validation, narrowly: bool = False) -> bool:
-        gain = challenger.scores.compare(holder.scores)[self._config.selection_metric]
+        gain = challenger.scores.gain_over(holder.scores, self._validator.metric)
         is_reliable = narrowly or len(holder.captions) >= _RELIABLE_IMAGES
         return (gain.value if is_reliable else gain.interval[0]) > 0

@@ -1,44 +1,35 @@
 """Gather what a report shows of each run: its curves, its predictions of ψ, and its captions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from flax import nnx
 
 from data_tools.datasets import DataSource, Example, load_dataset
 from data_tools.errors import InputError, check_range
 from data_tools.io.progress import warn
 from data_tools.io.text_files import parse_json, read_text
 from data_tools.metrics.run_table import read_rows
-from data_tools.quadruples.files import read_quadruples
-from data_tools.text.vocabulary import CaptionTable
-from simnet import runtime
-from simnet.config.commands import PretrainConfig, TargetConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.evaluation import EvaluateConfig, ReportConfig
-from simnet.config.model import HeadConfig
 from simnet.config.settings import settings_of, with_settings
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.vit_configs import find_encoder, is_known
-from simnet.models.weights import with_weights
+from simnet.objectives.paper import predict
+from simnet.parts.model import CAPTIONER, PRETRAINED, Model
 from simnet.reports.comparison import Summary, listed_arms, summarise
 from simnet.reports.page import CaptionerSection, LearningCurves, PretrainingSection, write_page
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
-from simnet.saved.models import DESCRIPTION_FILE, locate, read_description, read_record
+from simnet.saved.model_files import DESCRIPTION_FILE, locate, read_description
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure, recorded_data
-from simnet.saved.runs import METRICS_FILE, read_run, read_steps, recorded_settings
-from simnet.similarity.network import SimilarityNetwork
-from simnet.similarity.pairs import predict
+from simnet.saved.runs import METRICS_FILE, QUADRUPLES_FILE, read_steps, recorded_settings
 from simnet.stages.ablation_folder import RECIPE_FILE, RUNS_FILE
 from simnet.stages.ablation_plan import run_folder
 from simnet.stages.model_scores import score_model
-from simnet.stages.pretrain import QUADRUPLES_FILE, split_pairs
-from simnet.stages.training_data import load_training_data
+from simnet.stages.reopening import reopen_paper_network
 
 _CLUSTERS, _PER_CLUSTER, _PAIRS = 5, 8, 9
 
@@ -75,13 +66,14 @@ def run(config: ReportConfig) -> None:
         own = recorded_data(folder, data) | data
         if kind == PRETRAINED and folder in typed_names:
             raise InputError(f"{name} came without its run, which a report of pretraining needs.")
-        if kind == PRETRAINED and read_description(folder).get("topics"):
-            warn(f"{folder} holds an embedding, which a report leaves out. Try `simnet similar`.")
+        model = read_model(folder)
+        if kind == PRETRAINED and "paper" not in model.recipe.get("objective", "paper").split("+"):
+            warn(f"{folder} holds no network of the paper's, so a report leaves it out")
             continue
         if kind == PRETRAINED:
-            towers.append(_tower(name, folder, with_settings(PretrainConfig(), own)))
+            towers.append(_tower(name, folder, data))
             continue
-        encoder = _attended_encoder(folder, own.get("encoder_weights"))
+        encoder = _attended_encoder(model, own.get("encoder_weights"))
         scoring = configure(EvaluateConfig, data | {"model": folder, "split": split})
         scored = score_model(scoring, attention=bool(encoder))
         examples = examples or [
@@ -100,7 +92,7 @@ def run(config: ReportConfig) -> None:
                 scored.traits["seen_in_training"],
                 scored.written,
                 encoder,
-                _slower_search(folder),
+                _slower_search(model),
             )
         )
     write_page(config.out, ablations, towers, captioners, _evenly(examples, config.gallery), split)
@@ -119,49 +111,28 @@ def _ablation(folder: Path) -> tuple[list[Summary], list[Path]]:
     return summaries, [run for run in runs if (run / DESCRIPTION_FILE).exists()]
 
 
-def _slower_search(folder: Path) -> SearchConfig | None:
-    search = DecoderDescription.read(folder, CAPTIONER).decoding
-    if read_description(folder).get("memory", "none") == "none":
+def _slower_search(model: Model) -> SearchConfig | None:
+    search = model.search
+    if not model.search_helpers(search):
         search = replace(search, guidance=0.0, consensus=0.0)
-    return search if search.is_slow(has_memory=True) else None
+    return search if model.has_slow_search else None
 
 
-def _attended_encoder(folder: Path, weights: Path | None) -> EncoderSpec | None:
+def _attended_encoder(model: Model, weights: Path | None) -> EncoderSpec | None:
     """None unless the model has regions whose places in the picture are known."""
-    about = DecoderDescription.read(folder, CAPTIONER)
-    if not about.regions:
+    if not model.regions:
         return None
-    if is_known(about.encoder.name) and about.grid**2 == about.regions.count:
-        return find_encoder(str(about.encoder.name), weights)
-    warn(f"{folder} has no attention maps, since its regions come from an unknown encoder")
+    if is_known(model.encoder.name) and model.grid**2 == model.regions.count:
+        return find_encoder(str(model.encoder.name), weights)
+    warn(f"{model.folder} has no attention maps, since its regions come from an unknown encoder")
     return None
 
 
-def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSection:
-    saved, quadruples = (
-        SavedDecoder.read(folder, PRETRAINED),
-        read_quadruples(folder / QUADRUPLES_FILE),
-    )
-    about, settings = saved.description, read_run(folder)["settings"]
-    target = TargetConfig(tuple(settings["psi_metrics"]), settings["psi_target"])
-    config = with_settings(config, vars(about.text) | vars(about.model) | vars(target))
-    config = replace(config, limit=settings.get("limit"))
-    precision = runtime.start(config.runtime)
-    corpus = load_training_data(config, precision, saved)
+def _tower(name: str, folder: Path, given: Mapping[str, Any]) -> PretrainingSection:
+    config, data, quadruples, network, held_out = reopen_paper_network(folder, given)
     found = {example.name: example for example in _with_pictures(config.source)}
-    examples = [found.get(example.name, example) for example in corpus.examples]
-    if [example.name for example in examples] != quadruples.names.tolist():
-        raise InputError(f"{folder} was pretrained on other images. Name its own --data.")
-
-    training, pairs = split_pairs(quadruples, config)
-    head = {key: settings[key] for key in vars(HeadConfig())}
-    shape = read_record(folder, {"head": head}, "head", HeadConfig)
-    network = SimilarityNetwork(
-        saved.decoder(precision), shape, training.cos, training.psi, nnx.Rngs(0)
-    )
-    network = jax.device_put(with_weights(network, saved.weights))
-    table = CaptionTable.build(corpus.tokens, about.vocabulary, about.text)
-    predicted = predict(network, pairs, table, corpus.images)
+    examples = [found.get(example.name, example) for example in data.examples]
+    pairs, predicted = held_out.pairs, predict(network, held_out)
 
     members = [
         np.flatnonzero(quadruples.clusters == each) for each in np.unique(quadruples.clusters)
@@ -176,7 +147,7 @@ def _tower(name: str, folder: Path, config: PretrainConfig) -> PretrainingSectio
         for n in _evenly(np.argsort(-means[0]).tolist(), _PAIRS)
     ]
     return PretrainingSection(
-        name, _curves(folder), target.outputs, pairs.psi, predicted, clusters, shown
+        name, _curves(folder), config.target.outputs, pairs.psi, predicted, clusters, shown
     )
 
 

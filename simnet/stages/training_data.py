@@ -1,188 +1,218 @@
-"""The training and validation splits as both stages need them. The test split is never touched."""
+"""Reading the training and validation splits with their features, and keeping them apart.
+
+The test split is never encoded or scored. It is looked at only to leave its copies out.
+"""
 
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Float
 
 from data_tools.datasets import Example
-from data_tools.datasets.identity import Keys, keys_to_record
+from data_tools.datasets.findings import enumerate_cases
+from data_tools.datasets.identity import (
+    TrainingKeys,
+    are_copies,
+    caption_keys,
+    image_keys,
+    keys_to_record,
+    telling_keys,
+)
 from data_tools.datasets.loading import open_dataset
 from data_tools.errors import InputError
+from data_tools.features.cache import digest_files
 from data_tools.features.files import FeatureFile, Features
-from data_tools.features.regions import ImageFeatures, RegionStore
 from data_tools.io.progress import say, warn
-from data_tools.io.storage import fingerprint
-from data_tools.io.tensor_files import Tensors
-from data_tools.text.checks import tokenizer_faults, training_faults
-from data_tools.text.vocabulary import SPECIAL_WORDS, Vocabulary
-from simnet.config.commands import PretrainConfig, RunConfig
+from data_tools.text.checks import fitting_length, training_faults
+from data_tools.text.language import usual_unit
+from data_tools.text.vocabulary import SPECIAL_WORDS, TextConfig, Vocabulary
+from simnet.config.commands import VALIDATION_LOSS, RunConfig
 from simnet.config.model import ModelConfig
 from simnet.encoders.features import load_features
+from simnet.encoders.vit_configs import is_vit_name
+from simnet.models.tokenizers import ImageCaptions
+from simnet.parts.model import EncoderRecord, Model
+from simnet.parts.roles import Projection
 from simnet.runtime import Precision
-from simnet.saved.decoders import SavedDecoder
-from simnet.saved.features import features_for
-from simnet.saved.models import EncoderRecord
-from simnet.saved.recorded import count_seen, data_fingerprint, training_images
-from simnet.similarity.bridge import Bridge
+from simnet.saved.features import features_for, rows_of
+from simnet.saved.seen import leave_out_seen, training_keys
+from simnet.stages.scoring import needs_images
+from simnet.stages.unpaired import ENCODER_FOR_TEXT, encode_unpaired, read_unpaired
+from simnet.training.data import TrainingData
 
-_ENCODER_FOR_TEXT = "siglip"
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    examples: list[Example]
-    """The training images, and then the validation images."""
-    training: int
-    """How many are for training."""
-    features: Float[np.ndarray, "images width"]
-    encoder: EncoderRecord
-    tokens: list[list[list[str]]]
-    """Each image's captions."""
-    vocabulary: Vocabulary
-    training_images: Keys
-    """Of this run's, and of those that the starting model was trained on."""
-    regions: RegionStore | np.ndarray | None
-    raw_features: Float[np.ndarray, "images width"]
-    """As the encoder gives them. `features` have crossed the bridge, if there is one."""
-    bridge: Tensors
-    training_text: int
-    """How many of the last training examples are captions without photographs."""
-    held_out_text: int
-    """How many of the last validation examples are."""
-
-    @property
-    def images(self) -> ImageFeatures:
-        return ImageFeatures(self.features, self.regions)
-
-    @property
-    def validation(self) -> list[Example]:
-        return self.examples[self.training :]
-
-    @property
-    def bridge_weights(self) -> Tensors:
-        return {f"bridge.{name}": tensor for name, tensor in self.bridge.items()}
-
-    def fingerprints(self) -> dict[str, str]:
-        data = data_fingerprint(self.examples, self.tokens)
-        found = {"data": data, "features": fingerprint(self.raw_features)}
-        if isinstance(self.regions, RegionStore):
-            found["regions"] = fingerprint(self.regions.checksums)
-        return found
+Run = TypeVar("Run", bound=RunConfig)
 
 
 def load_training_data(
-    config: RunConfig, precision: Precision, init: SavedDecoder | None = None
+    config: RunConfig, precision: Precision, init: Model | None = None, with_regions: bool = True
 ) -> TrainingData:
-    source, has_text = config.source, bool(config.unpaired.text)
     every: Sequence[Example] = ()
-    if source.data or not has_text:
-        every = open_dataset(source, need_images=config.extraction.features is None).examples
-    groups = _read_text(config, every, init) if has_text else []
-    examples = [each for split in ("train", "val") for each in every if each.split == split]
-    examples, groups = _limited(examples, config), _limited(groups, config)
-    _check_splits(examples + groups, config)
-    features = _load_features(config, examples, precision, init)
+    if config.source.data or not config.unpaired.text:
+        every = open_dataset(config.source, need_images=_needs_image_files(config)).examples
+    lines = limited(read_unpaired(config, every, init), config) if config.unpaired.text else []
+    examples = limited([e for split in ("train", "val") for e in every if e.split == split], config)
+    _check_splits(examples + lines, config)
+
+    features = _load_features(config, examples, precision, init, with_regions)
     encoded = set(features.names)
     examples = [example for example in examples if example.name in encoded]
-    _check_splits(examples + groups, config)
+    earlier = training_keys(init) if init else None
+    if examples and not config.source.keep_copies:
+        kept = _without_copies(examples, features, every, config)
+        kept += _unseen_validation(examples, features, earlier, init)
+        examples, features = [examples[n] for n in kept], rows_of(features, kept)
+    _check_splits(examples + lines, config)
 
-    training = sum(example.split == "train" for example in examples)
-    keys = keys_to_record(examples[:training], features)
-    if init and (earlier := training_images(init)) is not None:
-        if examples[training:]:
-            count_seen(earlier, examples[training:], features.after(training), init.folder)
-        keys = np.union1d(keys, earlier)
-
-    values, bridge = features.values, init.part("bridge") if init else {}
-    taught = sum(group.split == "train" for group in groups)
-    if has_text:
-        from simnet.stages.unpaired import encode_unpaired
-
-        text, bridge = encode_unpaired(config, groups, features, training, init, precision)
-        values = np.vstack([values[:training], text[:taught], values[training:], text[taught:]])
-        examples = examples[:training] + groups[:taught] + examples[training:] + groups[taught:]
-        keys, training = np.union1d(keys, keys_to_record(groups[:taught])), training + taught
-
-    # Interned, since a large data set repeats each word thousands of times.
-    tokens = [
-        [list(map(sys.intern, config.text.tokenize(text))) for text in example.captions]
-        for example in examples
-    ]
-    captions = [caption for image in tokens[:training] for caption in image]
-    vocabulary = Vocabulary.build(captions, config.text.min_count)
-    if len(vocabulary) == len(SPECIAL_WORDS):
-        raise InputError(
-            f"No {config.text.tokens} in {source.data or '--text'} is common enough for the "
-            "vocabulary. Lower --min-count, or try --tokens character."
-        )
-    text_lines = f" and {taught:,} lines of text" * has_text
-    say(
-        f"{training - taught:,} training images{text_lines} with {len(captions):,} captions, "
-        f"{len(examples) - training:,} validation images, "
-        f"{len(vocabulary) - len(SPECIAL_WORDS):,} {config.text.tokens}s"
+    photographs, text_lines = _count_training(examples), _count_training(lines)
+    keys = TrainingKeys(
+        keys_to_record(examples[:photographs], features), caption_keys(lines[:text_lines])
     )
-    written = [text for example in examples[:training] for text in example.captions]
-    for fault, share in (
-        *training_faults(captions, config.text),
-        *tokenizer_faults(written, config.text),
-    ):
-        warn(f"{fault}: {share}")
-    encoder = EncoderRecord(features.encoder, features.weights, features.values.shape[1])
-    inputs, held_out = Bridge(bridge)(values) if bridge else values, len(groups) - taught
-    found = features.regions, values, bridge, taught, held_out
-    return TrainingData(examples, training, inputs, encoder, tokens, vocabulary, keys, *found)
+    values, parts = features.values, init.playing(Projection) if init else {}
+    if lines:
+        stand_ins, parts = encode_unpaired(config, lines, features, photographs, init, precision)
+        order = np.argsort([each.split == "val" for each in examples + lines], kind="stable")
+        values = np.vstack([values, stand_ins])[order]
+        examples = sorted(examples + lines, key=lambda each: each.split == "val")
+    vectors = values
+    for part in parts.values():
+        vectors = part.project(vectors)
+
+    text, captions = _split_into_tokens(config, examples, init)
+    data = TrainingData(
+        examples=examples,
+        training=photographs + text_lines,
+        captions=captions,
+        text=text,
+        encoder=EncoderRecord(features.encoder, features.weights, features.values.shape[1]),
+        features=values,
+        vectors=vectors,
+        regions=features.regions,
+        parts=parts,
+        trained_on=keys | earlier if earlier else keys,
+        training_text=text_lines,
+        held_out_text=len(lines) - text_lines,
+    )
+    _describe(data, config)
+    return data
 
 
-def _limited(examples: list[Example], config: RunConfig) -> list[Example]:
+def as_loaded(config: Run, data: TrainingData) -> Run:
+    """With what loading has settled: the tokens, their limit, and the commit of a hub encoder."""
+    extraction = config.extraction
+    if extraction.encoder and is_vit_name(extraction.encoder) and not config.is_recorded:
+        extraction = replace(extraction, encoder=data.encoder.name)
+    return replace(config, text=data.text, extraction=extraction)
+
+
+def _needs_image_files(config: RunConfig) -> bool:
+    metric = getattr(config, "selection_metric", VALIDATION_LOSS)
+    return not config.extraction.features or (metric != VALIDATION_LOSS and needs_images([metric]))
+
+
+def _count_training(examples: Sequence[Example]) -> int:
+    return sum(example.split == "train" for example in examples)
+
+
+def limited(examples: list[Example], config: RunConfig) -> list[Example]:
     """The training examples come first. A higher limit keeps those that a lower one kept."""
-    training = sum(example.split == "train" for example in examples)
+    training = _count_training(examples)
     order = np.random.default_rng(config.source.split_seed).permutation(training)
     return [examples[n] for n in np.sort(order[: config.limit])] + examples[training:]
 
 
-def _read_text(
-    config: RunConfig, examples: Sequence[Example], init: SavedDecoder | None
-) -> list[Example]:
-    """All that can be refused is refused here, before any image is encoded."""
-    from simnet.encoders.text import check_text_side
-    from simnet.stages.unpaired import read_unpaired
-
-    extraction = config.extraction
-    name = init.description.encoder.name if init else extraction.encoder
-    if extraction.features and not (
-        name := name or FeatureFile(extraction.features.expanduser()).encoder
-    ):
-        raise InputError(f"--text must know what made {extraction.features}. Add --encoder.")
-    check_text_side(name or _ENCODER_FOR_TEXT, extraction.encoder_weights)
-    if init and not init.part("bridge"):
-        raise InputError(
-            f"The model in {init.folder} was trained without --text, and can't read it. "
-            "Give --text to pretrain too, or start --from-scratch."
+def _without_copies(
+    examples: list[Example], features: Features, every: Sequence[Example], config: RunConfig
+) -> list[int]:
+    """The places of the training images that are no copy of a validation or test image."""
+    training, keys = _count_training(examples), telling_keys(examples, features)
+    test = [example for example in every if example.split == "test"]
+    held_out = np.vstack([keys[training:], image_keys(test, _unencoded(test, config))])
+    is_copy = are_copies(keys[:training], held_out)
+    if copies := [examples[n].name for n in np.flatnonzero(is_copy)]:
+        say(
+            f"{len(copies):,} training images are copies of val or test images, and are left "
+            f"out: {enumerate_cases(copies, most=3)}"
         )
-    if "AT" in config.model.layout:
-        raise InputError("--text has no regions, and an AT layer needs them. Use ST or TF layers.")
-    return read_unpaired(config, examples)
+    return np.flatnonzero(~is_copy).tolist()
+
+
+def _unencoded(examples: Sequence[Example], config: RunConfig) -> Features | None:
+    """What identifies these images without encoding them: supplied features, or their bytes."""
+    if path := config.extraction.features:
+        with suppress(InputError):  # the file needn't have the test images
+            return FeatureFile(path.expanduser()).read([example.name for example in examples])
+        return None
+    digests = digest_files([example.path for example in examples if example.path])
+    return Features((), np.zeros((len(examples), 1), np.float32), digests=digests)
+
+
+def _unseen_validation(
+    examples: list[Example], features: Features, earlier: TrainingKeys | None, init: Model | None
+) -> list[int]:
+    """The places of the validation images that the starting model was not trained on."""
+    training = _count_training(examples)
+    if not (init and earlier and (held_out := examples[training:])):
+        return list(range(training, len(examples)))
+    is_seen = earlier.knows(held_out, features.after(training))
+    unseen = leave_out_seen(is_seen, [example.name for example in held_out], init.folder, "val")
+    return [training + place for place in unseen]
+
+
+def _split_into_tokens(
+    config: RunConfig, examples: list[Example], init: Model | None
+) -> tuple[TextConfig, ImageCaptions]:
+    """The unit and the length limit suit the training captions, unless they were given."""
+    training, texts = _count_training(examples), [example.captions for example in examples]
+    if not init:
+        unit = usual_unit(caption for image in texts[:training] for caption in image)
+        config = config.fitted_to_data(tokens=unit)
+    # Interned, since a large data set repeats each word thousands of times.
+    words = [[list(map(sys.intern, config.text.tokenize(c))) for c in image] for image in texts]
+    rows = [caption for image in words[:training] for caption in image]
+    text = config.fitted_to_data(max_length=fitting_length(rows, config.text.max_length)).text
+    if text.max_length != config.text.max_length:
+        say(f"These captions are long, so --max-length is {text.max_length}")
+    return text, ImageCaptions(texts, words)
+
+
+def _describe(data: TrainingData, config: RunConfig) -> None:
+    rows = [caption for image in data.training_set.captions.words for caption in image]
+    known = len(Vocabulary.build(rows, data.text.min_count)) - len(SPECIAL_WORDS)
+    if not known:
+        raise InputError(
+            f"No {data.text.tokens} in {config.source.data or '--text'} is common enough for the "
+            "vocabulary. Lower --min-count, or try --tokens character."
+        )
+    lines = f" and {data.training_text:,} lines of text" if data.training_text else ""
+    say(
+        f"{data.training - data.training_text:,} training images{lines} with {len(rows):,} "
+        f"captions, {len(data.validation):,} validation images, {known:,} {data.text.tokens}s"
+    )
+    for fault, share in training_faults(rows, data.text):
+        warn(f"{fault}: {share}")
 
 
 def _load_features(
-    config: RunConfig, examples: Sequence[Example], precision: Precision, init: SavedDecoder | None
+    config: RunConfig,
+    examples: Sequence[Example],
+    precision: Precision,
+    init: Model | None,
+    with_regions: bool,
 ) -> Features:
     extraction, grid = config.extraction, config.model.wanted_grid
-    if config.unpaired.text or (
-        isinstance(config, PretrainConfig) and config.objective == "embedding"
-    ):
-        grid = 0  # text has no regions, and an embedding has no decoder
-    elif init and init.part("tower"):
-        grid = init.description.grid
+    if config.unpaired.text or not with_regions:  # text has no regions
+        grid = 0
+    elif init and init.weights:
+        grid = init.grid
     if init:
         features = features_for(init, examples, extraction, precision, grid)
     else:
         default = "vgg16" if config.source.data else "resnet50"
-        default = _ENCODER_FOR_TEXT if config.unpaired.text else default
+        default = ENCODER_FOR_TEXT if config.unpaired.text else default
         features = load_features(
             examples, extraction, default_encoder=default, precision=precision, grid=grid
         )

@@ -1,24 +1,28 @@
 """A captioner's scores on the validation images, and the confidence that is calibrated on them."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import warn
-from data_tools.metrics import METRICS, Scores, score
-from data_tools.text.vocabulary import CaptionTable
-from simnet.config.commands import FinetuneConfig
+from data_tools.metrics import Scores
+from simnet.config.commands import VALIDATION_LOSS, FinetuneConfig
 from simnet.config.decoding import Decoding
-from simnet.decoding.confidence import FEWEST_IMAGES, fit_chance, fit_familiarity
 from simnet.decoding.generator import CaptionGenerator
 from simnet.decoding.protocol import Decoded
+from simnet.encoders.loading import Encoder
 from simnet.hosts import divided
+from simnet.objectives.captioning import CaptionNetwork
+from simnet.parts.confidence import FEWEST_IMAGES, Confidence, Written
+from simnet.parts.model import TRAINED, Model
+from simnet.parts.roles import Evidence
 from simnet.runtime import Precision
-from simnet.saved.decoders import SavedDecoder, generator_for
-from simnet.saved.features import features_for
-from simnet.stages.training_data import TrainingData
+from simnet.saved.features import encode_examples, features_for
+from simnet.stages.scoring import score_validation
+from simnet.training.data import TrainingData
 from simnet.training.trainer import Metrics
 
 _SAMPLES = 5
@@ -28,7 +32,7 @@ _COLLAPSED_SHARE = 0.8
 @dataclass(frozen=True)
 class Validation:
     images: ImageFeatures
-    decoded: Decoded
+    written: Written
     captions: dict[str, str]
     scores: Scores
 
@@ -40,58 +44,84 @@ class Validation:
         return {**self.scores.corpus, "samples": samples}
 
 
-def validate_captions(
-    generator: CaptionGenerator, images: ImageFeatures, data: TrainingData, config: FinetuneConfig
-) -> Validation:
-    examples = data.validation
-    decoded = Decoded(
-        *divided(len(examples), lambda rows: generator.decode([images.take(rows)], Decoding()))
-    )
-    written = map(generator.text, decoded.words[:, 0].tolist())
-    captions = {example.name: text for example, text in zip(examples, written, strict=True)}
-    references = {example.name: example.captions for example in examples}
-    metrics = list(dict.fromkeys([*METRICS, config.selection_metric]))
-    scores = score(captions, references, unit=config.text.tokens, metrics=metrics)
-    return Validation(images, decoded, captions, scores)
+@dataclass(frozen=True)
+class Validator:
+    config: FinetuneConfig
+    data: TrainingData
+    precision: Precision
 
+    @property
+    def metric(self) -> str:
+        """The score by which two models are compared. Their losses may be over other tokens."""
+        chosen = self.config.selection_metric
+        return "CIDEr" if chosen == VALIDATION_LOSS else chosen
 
-def validation_loss(
-    generator: CaptionGenerator, images: ImageFeatures, captions: CaptionTable
-) -> float:
-    """The cross-entropy for each token, without dropout."""
-    by_length = np.argsort(captions.lengths)  # a batch costs as much as its longest caption
-    targets, owners = captions.targets[by_length], captions.images[by_length]
-    (totals,) = divided(
-        len(targets), lambda rows: [generator.log_likelihood([images], targets[rows], owners[rows])]
-    )
-    return float(-totals.sum(dtype=np.float64) / captions.lengths.sum())
+    def validate(self, model: Model) -> Validation:
+        """With the model's own search."""
+        images, config = self.data.validation_features, self.config
+        if config.train_encoder:
+            images = features_for(
+                model, self.data.validation, config.extraction, self.precision
+            ).images
+        return self._score(CaptionGenerator.of([model], self.precision), images, Decoding())
 
+    def of_each_epoch(self, model: Model) -> Callable[[CaptionNetwork], tuple[float, Metrics]]:
+        """A task's `validate`, for a network that is the decoder of this model."""
+        table = model.tokenizer.table(self.data.validation_captions)
+        by_length = np.argsort(table.lengths)  # a batch costs as much as its longest caption
+        targets, owners = table.targets[by_length], table.images[by_length]
 
-def validate_saved(
-    saved: SavedDecoder, data: TrainingData, config: FinetuneConfig, precision: Precision
-) -> Validation:
-    """With the model's own search."""
-    images = ImageFeatures(data.raw_features, data.regions).take(slice(data.training, None))
-    if config.train_encoder:
-        images = features_for(saved, data.validation, config.extraction, precision).images
-    return validate_captions(generator_for([saved], precision), images, data, config)
+        def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
+            generator = CaptionGenerator([model], [network.tower.for_search()])
+            images = self._images_for(network)
+            found = self._score(generator, images, Decoding(plain=model.has_slow_search))
+            _warn_if_collapsed(list(found.captions.values()))
+            (totals,) = divided(
+                len(targets),
+                lambda rows: [generator.log_likelihood([images], targets[rows], owners[rows])],
+            )
+            loss = float(-totals.sum(dtype=np.float64) / table.lengths.sum())
+            by_loss = self.config.selection_metric == VALIDATION_LOSS
+            merit = -loss if by_loss else found.scores.merit(self.metric)
+            return merit, {"val_loss": loss, **found.metrics}
 
+        return validate
 
-def calibrated(
-    saved: SavedDecoder, found: Validation, data: TrainingData, config: FinetuneConfig
-) -> SavedDecoder:
-    """Too few validation images leave it uncalibrated."""
-    vectors, by_image, tensors = found.images.vectors, found.scores.per_image(), {}
-    if len(vectors) >= FEWEST_IMAGES:
+    def calibrated(self, model: Model, found: Validation) -> Model:
+        """With a confidence, unless there are too few validation images to fit one."""
+        data, features = self.data, found.images.vectors
+        if len(features) < FEWEST_IMAGES:
+            return model
+        by_image = found.scores.per_image()
         cider = np.array([by_image[name]["CIDEr"] for name in found.captions])
-        tensors = fit_chance(vectors, found.decoded, saved.agreement, cider)
-    photographs = vectors[: len(vectors) - data.held_out_text]
-    if len(photographs) >= FEWEST_IMAGES and not config.train_encoder:
-        tensors |= fit_familiarity(data.raw_features[: data.training], photographs)
-    return saved.with_part("confidence", tensors)
+        part = Confidence.fit(model.see(features), found.written, model.playing(Evidence), cider)
+        photographs = features[: len(features) - data.held_out_text]
+        if len(photographs) >= FEWEST_IMAGES and not self.config.train_encoder:
+            part = part.with_familiarity(data.features[: data.training], photographs)
+        return model.with_parts(confidence=part)
+
+    def _images_for(self, network: CaptionNetwork) -> ImageFeatures:
+        if network.encoder is None:
+            return self.data.validation_features
+        encoder = Encoder(network.encoder, TRAINED, self.precision)
+        return encode_examples(encoder, self.data.validation, network.grid).images
+
+    def _score(
+        self, generator: CaptionGenerator, images: ImageFeatures, decoding: Decoding
+    ) -> Validation:
+        examples = self.data.validation
+        paths = [example.path for example in examples]
+        arrays = divided(
+            len(examples), lambda rows: generator.decode([images.take(rows)], decoding, paths[rows])
+        )
+        written = generator.written(Decoded(*arrays))
+        captions = {e.name: own[0] for e, own in zip(examples, written.captions, strict=True)}
+        training, unit = self.data.examples[: self.data.training], self.data.text.tokens
+        scores = score_validation(list(captions.values()), examples, training, unit, [self.metric])
+        return Validation(images, written, captions, scores)
 
 
-def warn_if_collapsed(captions: list[str]) -> None:
+def _warn_if_collapsed(captions: list[str]) -> None:
     caption, count = Counter(captions).most_common(1)[0]
     if count > 2 and count >= _COLLAPSED_SHARE * len(captions):
         warn(

@@ -61,8 +61,12 @@ OnEpoch = Callable[[Metrics], object] | None
 """It gets each row of metrics.jsonl, once that epoch is saved."""
 
 
-def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) -> History:
+def fit(
+    stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None
+) -> tuple[History, Any]:
     """Train from the folder's last save to the end. The best epoch has then been stored.
+
+    Its network is returned too, unless it came before the last stop.
 
     Each stage starts from the last weights of the one before, with a fresh optimizer.
     """
@@ -71,7 +75,7 @@ def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) ->
         trainers += [Trainer(task, config, *trainers[-1:])] if config.epochs else []
     plan = [(each, number) for each in trainers for number in range(each.config.epochs)]
     state, history = _resume(folder, trainers[0])  # all stages' states have one shape
-    saved_at = time.monotonic()
+    saved_at, best = time.monotonic(), None
 
     def save() -> None:
         nonlocal saved_at
@@ -113,7 +117,8 @@ def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) ->
 
             _check_finite(state.weights, state, folder)
             row = {"epoch": epoch, "step": step_of_run(), **_figures(trainer, state, totals)}
-            _validate(trainer, state, row, history, folder)  # before the save, or a kill loses it
+            # This comes before the save, or a kill would lose the best epoch.
+            best = _validate(trainer, state, row, history, folder) or best
             left = trainer.config.epochs - number - 1
             if stops_early := left and history.stale == trainer.config.patience:
                 history.skipped += left
@@ -130,23 +135,25 @@ def fit(stages: Sequence[Stage], folder: RunFolder, on_epoch: OnEpoch = None) ->
             if on_epoch:
                 on_epoch(undefined_as_null(row))
     folder.write_metrics(history.epochs)
-    wait_for_all()  # the others may now read the best model
-    return history
+    wait_for_all()
+    return history, best
 
 
 def _validate(
     trainer: Trainer, state: TrainState, row: Metrics, history: History, folder: RunFolder
-) -> None:
-    """Complete the epoch's row, add it to the history, and store the model if it is the best."""
+) -> nnx.Module | None:
+    """Complete the epoch's row and add it to the history. A best model is stored and returned."""
     selection_score, metrics = trainer.task.validate(model := trainer.model(state))
     row |= metrics
     history.epochs.append(row)
     history.stale = history.stale + 1 if selection_score <= history.best_merit else 0
     # Of equal epochs the later wins. So does an undefined score.
-    if not selection_score < history.best_merit:
-        history.best_epoch, history.best_merit = row["epoch"], selection_score
-        if folder.writes:
-            trainer.task.save_best(model)
+    if selection_score < history.best_merit:
+        return None
+    history.best_epoch, history.best_merit = row["epoch"], selection_score
+    if folder.writes:
+        trainer.task.save_best(model)
+    return model
 
 
 def _totals(state: TrainState) -> Float[np.ndarray, " 2"]:
@@ -200,7 +207,8 @@ def _agree(signal: int) -> int:
 
 
 def _summary(row: Metrics) -> str:
-    """Scores are x 100, as in the tables."""
+    """Scores are x 100, as in the tables. Undefined ones are left out."""
+    row = {name: value for name, value in undefined_as_null(row).items() if value is not None}
     figures = [f"{name} {row[name]:.3g}" for name in ("loss", "val_loss") if name in row]
     figures += [f"{name} {100 * row[name]:.1f}" for name in _SCORES_SHOWN if name in row]
     return f"Epoch {row['epoch']}: {', '.join(figures)}"

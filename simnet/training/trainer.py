@@ -1,5 +1,6 @@
 """A task, and its compiled training steps, with the rows of each batch spread over all devices."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from jaxtyping import Array, Float, Int
 from data_tools.features.regions import ImageFeatures
 from data_tools.text.batching import NO_ITEM, spread
 from simnet.config.training import TrainingConfig
-from simnet.models.weights import Model, weights_of, with_weights
+from simnet.models.weights import Network, weights_of, with_weights
 from simnet.runtime import DATA_AXIS, global_mesh, replicated
 from simnet.training.optimizer import make_optimizer, make_schedule
 
@@ -36,22 +37,22 @@ class ImageStore(Protocol):
 
 
 @dataclass(frozen=True)
-class Task(Generic[Model]):
-    model: Model
+class Task(Generic[Network]):
+    model: Network
     """With its first weights. Its `nnx.Param`s are trained."""
     images: ImageStore | ImageFeatures
     """One store, or one for vectors and one for regions."""
     batches: Callable[[np.random.Generator], Batches]
     """An epoch's batches, always of the same shape. Its "images" holds numbers of `images`."""
-    loss: Callable[[Model, Batch, Any], tuple[Float[Array, ""], Float[Array, ""]]]
+    loss: Callable[[Network, Batch, Any], tuple[Float[Array, ""], Float[Array, ""]]]
     """A sum, and the count to divide it by.
 
     In the batch, "images" holds the images themselves, and "seeds" a uint32 for each row.
     The last argument is the result of `layout`.
     """
-    validate: Callable[[Model], tuple[float, Metrics]]
+    validate: Callable[[Network], tuple[float, Metrics]] = lambda network: (math.nan, {})
     """A score by which the best epoch is chosen, and the figures to record."""
-    save_best: Callable[[Model], None]
+    save_best: Callable[[Network], None] = lambda network: None
     """Stores the best model so far."""
     layout: Callable[[Batches], Hashable] = lambda batches: None
     """The sizes that compiled code needs, from arrays of [steps * devices, rows, …]."""
@@ -74,9 +75,9 @@ class TrainState(NamedTuple):
     loss_count: Float[Array, ""]
 
 
-class Trainer(Generic[Model]):
+class Trainer(Generic[Network]):
     def __init__(
-        self, task: Task[Model], config: TrainingConfig, before: "Trainer | None" = None
+        self, task: Task[Network], config: TrainingConfig, before: "Trainer | None" = None
     ) -> None:
         """It shares any copy of the images on the device with the stage `before` it."""
         self.task, self.config, self._mesh = task, config, global_mesh()
@@ -126,7 +127,7 @@ class Trainer(Generic[Model]):
         put = partial(jax.make_array_from_process_local_data, replicated(self._mesh))
         return jax.tree.map(lambda array: put(np.array(array)), tree)
 
-    def model(self, state: TrainState) -> Model:
+    def model(self, state: TrainState) -> Network:
         return with_weights(self.task.model, jax.tree.map(np.array, state.weights))
 
     def finish_epoch(self, state: TrainState) -> Iterator[TrainState]:
@@ -174,7 +175,7 @@ class Trainer(Generic[Model]):
         return jax.tree.map(lambda array: put(_pad(array, len(steps))), part)
 
     def _images(self, numbers: np.ndarray) -> Any:
-        return jax.tree.map(itemgetter(numbers), self.task.images)
+        return take_images(self.task.images, numbers)
 
     def _steps(
         self,
@@ -217,6 +218,10 @@ class Trainer(Generic[Model]):
         if self._steps_per_call == 1:
             return step(jnp.int32(0), state)
         return lax.fori_loop(0, count, step, state)
+
+
+def take_images(images: ImageStore | ImageFeatures, numbers: np.ndarray) -> Any:
+    return jax.tree.map(itemgetter(numbers), images)
 
 
 def _pad(array: np.ndarray, steps: int) -> np.ndarray:

@@ -1,17 +1,17 @@
 """A stacked-attention model with its words and answers: storing it, and answering with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from data_tools.datasets.identity import Keys
+from data_tools.datasets.identity import Keys, TrainingKeys
 from data_tools.errors import InputError
 from data_tools.features.regions import RegionStore
 from data_tools.io.images import Framing, load_image
@@ -23,18 +23,16 @@ from simnet import runtime
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.vit_configs import is_vit_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint
-from simnet.models.weights import weights_of
+from simnet.models.weights import restore, weights_of
+from simnet.parts.model import EncoderRecord
 from simnet.runtime import Precision
-from simnet.saved.models import (
+from simnet.saved.model_files import (
     DESCRIPTION_FILE,
-    EncoderRecord,
     locate,
-    read_description,
-    read_model,
+    read_model_files,
     read_record,
     read_words,
-    restore,
-    write_model,
+    write_model_files,
 )
 from simnet.vqa.config import AttentionConfig, QuestionTextConfig
 from simnet.vqa.network import Reply, StackedAttention
@@ -63,11 +61,10 @@ class AnswererDescription:
     vocabulary: Vocabulary
 
     @classmethod
-    def read(cls, folder: Path) -> "AnswererDescription":
-        document = read_description(folder, KIND)
+    def read(cls, folder: Path, document: Mapping[str, Any]) -> "AnswererDescription":
         model = read_record(folder, document, "model", AttentionConfig)
         text = read_record(folder, document, "text", QuestionTextConfig)
-        encoder = read_record(folder, document, "encoder", EncoderRecord)
+        encoder = read_record(folder, document, "encoder", EncoderRecord).found_in(folder)
         known = [(spec.name, spec.region_width) for spec in ENCODERS.values()]
         if (
             not model.blind
@@ -79,8 +76,8 @@ class AnswererDescription:
         return cls(model, text, encoder, answers, Vocabulary(words))
 
     def write(self, folder: Path, training_images: Keys, network: StackedAttention) -> None:
-        document = asdict(self) | {"vocabulary": self.vocabulary.words}
-        write_model(folder, KIND, document, weights_of(network), training_images)
+        document = {"kind": KIND, **asdict(self), "vocabulary": self.vocabulary.words}
+        write_model_files(folder, document, weights_of(network), TrainingKeys(training_images))
 
     def new_network(self, seed: int, precision: Precision) -> StackedAttention:
         sizes = self.encoder.width, len(self.vocabulary), len(self.answers)
@@ -124,9 +121,10 @@ class Answerer:
         settled = runtime.start(runtime.RuntimeConfig(precision))
         local = None if encoder_weights is None else Path(encoder_weights)
         folder = locate(Path(folder))
-        description, (weights, keys) = AnswererDescription.read(folder), read_model(folder)
+        document, weights, keys, _ = read_model_files(folder, KIND)
+        description = AnswererDescription.read(folder, document)
         network = restore(folder, partial(description.new_network, 0, settled), weights)
-        return cls(description, network, local, settled, keys)
+        return cls(description, network, local, settled, keys.images if keys else None)
 
     def ask(self, image: "Source", question: str) -> Answer:
         """`image` is a path, a Pillow image or an array."""
@@ -167,7 +165,7 @@ class Answerer:
     def checkpoint(self) -> Checkpoint:
         """The encoder's weights, which must be those of training."""
         own = self.description.encoder
-        checkpoint = read_checkpoint(str(own.name), self.encoder_weights)
+        checkpoint = read_checkpoint(str(own.name), self.encoder_weights, own.weights)
         if own.weights not in (None, checkpoint.fingerprint):
             raise InputError(
                 f"The model was trained on {own}, but {checkpoint.path} holds the weights "

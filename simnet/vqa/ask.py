@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
-from data_tools.io.storage import atomic_write
+from data_tools.io.storage import check_output, write_output
 from simnet.vqa.answerer import Answer
 from simnet.vqa.config import AskConfig
 from simnet.vqa.evaluate import open_answerer
@@ -25,6 +25,8 @@ def run(config: AskConfig) -> Answer:
         raise InputError(f"The model in {config.model} has no hops to draw. Leave --picture out.")
     if picture and picture.exists() and image.exists() and picture.samefile(image):
         raise InputError(f"--picture {picture} would replace the image. Choose another name.")
+    if picture:
+        check_output(picture, "--picture")
     answer = answerer.ask(image, config.question)
     if picture:
         title = f"{config.question}  {answer.text} ({answer.probabilities[answer.text]:.0%})"
@@ -75,7 +77,7 @@ def draw_attention(
 def save_picture(picture: Image.Image, path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"{path}: a picture's name must end in .png or .jpg.")
-    with atomic_write(path) as file:
+    with write_output(path, "--picture") as file:
         picture.save(file, _FORMATS[path.suffix.lower()])
 
 

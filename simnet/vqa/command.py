@@ -45,9 +45,9 @@ def _train(config: VqaTrainConfig) -> None:
 
 
 def _evaluate(config: VqaEvaluateConfig) -> None:
-    from simnet.vqa.evaluate import run
+    from simnet.vqa import evaluate
 
-    result = run(config)
+    result = evaluate.run(config)
     asked = f"{result['questions']:,} {config.split} questions"
     if config.json:
         print_json(result)
@@ -59,6 +59,8 @@ def _evaluate(config: VqaEvaluateConfig) -> None:
         print_table([[asked, "Score", "95% interval"], *rows])
     else:
         show(f"The answers to {asked} are in {config.save_results}")
+    if (run := result["unfinished_run"]) and not config.json:
+        show(f"The run is unfinished: it has done {run['epochs_done']} of {run['epochs']} epochs.")
 
 
 def _ask(config: AskConfig) -> None:

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
-
-from tyro.conf import Positional
+from typing import Annotated, Literal
 
 from data_tools.datasets import Split
 from data_tools.errors import InputError, check_range
@@ -135,9 +133,9 @@ class VqaEvaluateConfig(UseConfig):
 class AskConfig(UseConfig):
     """Answer a question about an image."""
 
-    image: Positional[Path] = Path()
+    image: Annotated[Path, "positional"] = Path()
     """The image's file."""
-    question: Positional[str] = ""
+    question: Annotated[str, "positional"] = ""
     """The question, in quotes."""
     top: int = 1
     """How many answers to give, the likeliest first."""

@@ -21,8 +21,8 @@ from data_tools.questions import (
 )
 from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_regions
+from simnet.parts.model import EncoderRecord
 from simnet.runtime import Precision
-from simnet.saved.models import EncoderRecord
 from simnet.vqa.answerer import NO_ENCODER, RegionArray
 from simnet.vqa.config import AttentionConfig
 

@@ -1,5 +1,6 @@
 """A saved model's answers to one split's questions, and their scores."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from data_tools.datasets.identity import warn_if_seen
 from data_tools.errors import InputError
-from data_tools.io.storage import write_json
+from data_tools.io.storage import check_output, write_output
 from data_tools.metrics.answers import WUPS_THRESHOLDS, Wups
 from data_tools.questions import QuestionSource
 from simnet.config.features import FeatureConfig
-from simnet.saved.runs import RUN_FILE, recorded_settings
+from simnet.saved.runs import RUN_FILE, recorded_settings, unfinished_run
+from simnet.saved.seen import leave_out_seen
 from simnet.vqa.answerer import Answerer
 from simnet.vqa.config import UseConfig, VqaEvaluateConfig
 from simnet.vqa.data import accuracies, load_images, read_questions
@@ -35,6 +36,8 @@ def run(config: VqaEvaluateConfig) -> dict[str, Any]:
         )
     if config.wups and question_set.format == "VQA":
         raise InputError("WUPS needs one true answer, and VQA has ten. Leave --wups out.")
+    if config.save_results:
+        check_output(config.save_results, "--save-results")
     wups = Wups() if config.wups else None  # before the encoding, which can take hours
 
     extraction = FeatureConfig()
@@ -44,17 +47,22 @@ def run(config: VqaEvaluateConfig) -> dict[str, Any]:
     images = load_images(
         question_set, config.split, description.model, extraction, answerer.precision
     )
-    rows = images.of(questions)
+    seen = None
     if answerer.training_images is not None and len(images.keys):
-        asked = dict(zip((question.image for question in questions), rows, strict=True))
-        is_seen = np.isin(images.keys[list(asked.values())], answerer.training_images)
-        warn_if_seen(is_seen, list(asked), config.model, config.split)
+        names = list(dict.fromkeys(question.image for question in questions))
+        is_seen = np.isin(images.keys[[images.rows[n] for n in names]], answerer.training_images)
+        seen = int(is_seen.sum())
+        if config.split != "train":  # which is asked for on purpose
+            unseen = {names[n] for n in leave_out_seen(is_seen, names, config.model, config.split)}
+            questions = [question for question in questions if question.image in unseen]
+    rows = images.of(questions)
     table = description.table([question.text for question in questions], rows)
     answers = answerer.answer_all(table, images.features)
     pairs = list(zip(answers, questions, strict=True))
     if config.save_results:
         results = [{"question_id": question.id, "answer": answer} for answer, question in pairs]
-        write_json(config.save_results.expanduser(), results)
+        with write_output(config.save_results, "--save-results") as file:
+            file.write(json.dumps(results, indent=1).encode())
 
     scores = {"accuracy": accuracies(question_set, questions, answers)} if has_answers else {}
     if wups:
@@ -67,6 +75,8 @@ def run(config: VqaEvaluateConfig) -> dict[str, Any]:
         "split": config.split,
         "questions": len(questions),
         "images": len(set(names)),
+        "seen_in_training": seen,
+        "unfinished_run": unfinished_run(config.model),
         "intervals": {name: interval(values, names) for name, values in scores.items()},
     }
 

@@ -23,9 +23,9 @@ from simnet.config.model import DropoutConfig
 from simnet.hosts import on_all_hosts
 from simnet.models.dropout import Dropout
 from simnet.models.weights import with_weights
+from simnet.objectives.captioning import cross_entropy
 from simnet.saved.runs import RunFolder, run_once, start_run
 from simnet.training.loop import fit
-from simnet.training.objectives import cross_entropy
 from simnet.training.trainer import Batch, Batches, Metrics, Task
 from simnet.vqa.answerer import Answerer, AnswererDescription, RegionArray
 from simnet.vqa.config import VqaTrainConfig
@@ -50,7 +50,7 @@ def run(config: VqaTrainConfig) -> dict[str, Any]:
 
     def train(folder: RunFolder) -> dict[str, Any]:
         task = build_task(config, question_set, images, precision)
-        history = fit([(task, config.training)], folder)
+        history, _ = fit([(task, config.training)], folder)
         return {"accuracy": history.best["accuracy"], **history.facts(task.model)}
 
     return run_once("vqa train", config, inputs, train)

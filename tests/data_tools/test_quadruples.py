@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from data_tools.errors import InputError
 from data_tools.metrics import METRICS, Frequencies, PairScorer
 from data_tools.quadruples import building as quadruples
-from data_tools.quadruples.building import QuadrupleConfig, load_quadruples
+from data_tools.quadruples.building import QuadrupleConfig, cluster_images, load_quadruples
 from data_tools.quadruples.clustering import cosines, count_pairs, draw_pairs
 from data_tools.quadruples.files import PSI_METRICS
 
@@ -29,9 +29,8 @@ def cache(tmp_path, monkeypatch):
 
 def build(features=FEATURES, captions=CAPTIONS, training=60, **settings):
     count = len(features)
-    return load_quadruples(
-        NAMES[:count], features, captions[:count], training, QuadrupleConfig(**settings)
-    )
+    clusters = cluster_images(features, training, config := QuadrupleConfig(**settings))
+    return load_quadruples(NAMES[:count], features, captions[:count], training, clusters, config)
 
 
 @given(st.lists(st.integers(0, 5), max_size=14))

@@ -22,7 +22,7 @@ def test_dropped_files_get_captions_or_errors_and_no_text_runs(simnet_json, prog
         rows.append(f"{number:03}.jpg,{HOSTILE.format(COLOURS[number % 3], number)}")
     (tmp_path / "captions.csv").write_text("\n".join(rows))
     shape = "--encoder", save_tiny_vit(tmp_path / "vit"), "--layers", "ST+AT", "--grid", 2
-    recipe = *TINY, "--memory", "cos", "--guidance", 0, "--consensus", 0, "--batch-size", 6
+    recipe = *TINY, "--index", "cos", "--guidance", 0, "--consensus", 0, "--batch-size", 6
     recipe += "--min-count", 1, "--epochs", 12, "--out", tmp_path / "run"
     simnet_json("finetune", "--from-scratch", *data, *shape, *recipe)
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "000.jpg").read_bytes()[:200])

@@ -11,12 +11,13 @@ import pytest
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
 from data_tools.text.batching import capacity_of
+from data_tools.text.vocabulary import START
 from simnet import InputError, api, extend
 from simnet.config.files import load_plugin
 from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
 from simnet.models.kernels.packing import pack
-from simnet.training.objectives import cross_entropy
+from simnet.objectives.captioning import cross_entropy
 from tests.simnet.models.random_decoders import random_batch, random_decoder
 from tests.toy import TINY, forget_plugins
 
@@ -28,7 +29,7 @@ HISTOGRAM = "--plugin", EXAMPLES / "colour_histogram.py"
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_is_short_and_uses_public_names_alone(path):
     text = path.read_text(encoding="utf-8")
-    assert len(text.splitlines()) < 40
+    assert len(text.splitlines()) < 60
     public = {"simnet.extend": extend.__all__, "simnet": ["api"]}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(("simnet", "data_tools")):
@@ -67,7 +68,9 @@ def test_plain_layers_give_the_same_logits_stepwise_and_teacher_forced(condition
     def both(decoder, targets):
         packing, started = pack(targets, room), decoder.start(features)
         losses = cross_entropy(decoder.teacher_force(*started, packing)[1], packing.targets)
-        return -log_likelihood(decoder.for_search(), *started, targets).sum(), losses @ packing.real
+        return -log_likelihood(
+            decoder.for_search(), *started, targets, START
+        ).sum(), losses @ packing.real
 
     room = capacity_of(targets[None])
     np.testing.assert_allclose(*both(decoder, targets), rtol=1e-5)

@@ -16,7 +16,8 @@ from data_tools.io.tensor_files import read_tensors, write_tensors
 from data_tools.quadruples.files import read_quadruples
 from simnet import Captioner
 from simnet.config.commands import FinetuneConfig
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, SavedDecoder
+from simnet.parts.model import CAPTIONER, PRETRAINED
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from simnet.saved.runs import read_run
 
@@ -65,7 +66,7 @@ def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
 
 
 @pytest.mark.parametrize("kind", ["learned", "distilled"])
-def test_a_memory_of_version_1_gives_the_captions_that_it_gave(kind):
+def test_an_index_of_version_1_gives_the_captions_that_it_gave(kind):
     model, features = SAMPLES / f"{kind}-memory-1", FeatureFile(DATA[3])
     samples = json.loads((model / "samples.json").read_text())
     rows = features.read([sample["image"] for sample in samples]).values
@@ -108,8 +109,8 @@ def test_an_ablation_and_an_embedding_of_version_2_are_reused(simnet, tmp_path):
 
 
 def test_a_pretrained_tower_and_quadruples_of_version_1_open():
-    saved = SavedDecoder.read(SAMPLES / "pretrained-1", PRETRAINED)
-    assert saved.decoder("float32").embedding.shape == (len(saved.description.vocabulary), 8)
+    saved = read_model(SAMPLES / "pretrained-1", PRETRAINED)
+    assert saved.decoder("float32").embedding.shape == (len(saved.tokenizer.vocabulary), 8)
     quadruples = read_quadruples(SAMPLES / "pretrained-1/quadruples.npz")
     result = read_run(SAMPLES / "pretrained-1")["result"]
     assert quadruples.psi.shape == (result["training_pairs"] + result["validation_pairs"], 7)
@@ -158,17 +159,20 @@ def test_a_stopped_run_of_version_1_keeps_its_marks_splits_and_tokens(
     assert (scores["CIDEr"], scores["perplexity"]) == pytest.approx((2.0608, 1.5505), rel=1e-3)
 
 
-def test_a_model_of_version_1_passes_its_tokenizer_on():
-    init = {"init": SAMPLES / "stopped-marked-run-1"}
-    assert configure(FinetuneConfig, init).text.tokenize("c'est 3 €") == ["c", "est", "3", "$"]
-    newer = configure(FinetuneConfig, init | {"tokenizer_version": 2})
-    assert newer.text.tokenize("c'est 3 €") == ["c'est", "3", "€"]
+def test_a_model_of_version_1_keeps_its_tokenizer_and_a_run_from_it_gets_todays():
+    folder = SAMPLES / "stopped-marked-run-1"
+    assert read_model(folder).text.tokenize("c'est 3 €") == ["c", "est", "3", "$"]
+    assert configure(FinetuneConfig, {"init": folder}).text.tokenize("c'est 3 €") == [
+        "c'est",
+        "3",
+        "€",
+    ]
 
 
 def test_a_new_run_on_that_data_learns_its_captions_as_they_are_meant(simnet_json, tmp_path):
     result = simnet_json("finetune", "--from-scratch", *MARKED, *RECIPE, "--out", tmp_path)
     assert all(re.fullmatch(r"c'est a \w+ \w+ à 3 €", s["caption"]) for s in result["samples"])
-    assert SavedDecoder.read(tmp_path, CAPTIONER).description.text.tokenizer_version == 2
+    assert read_model(tmp_path, CAPTIONER).text.tokenizer_version == 2
 
 
 def test_a_run_records_what_it_was_made_from(finetuned):
@@ -231,7 +235,7 @@ def test_any_value_in_a_models_json_gives_a_model_or_our_error(scratch, name, da
     (model / name).write_text(json.dumps(document))
     try:
         config = configure(FinetuneConfig, {"init": model})
-        assert SavedDecoder.read(model, CAPTIONER).decoder("float32").config == config.model
+        assert read_model(model, CAPTIONER).decoder("float32").config == config.model
     except InputError as error:
         assert str(model) in str(error)  # noqa: PT017
 

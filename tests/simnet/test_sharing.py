@@ -23,18 +23,20 @@ def test_the_hubs_own_reader_takes_the_card_and_it_has_no_path(finetuned, pretra
     assert card.data.pipeline_tag == "image-to-text"
     assert scores["CIDEr"] == pytest.approx(100 * result["CIDEr"], abs=0.05)
     assert "hidden_size = 32" in card.text
-    assert "holds its training captions" not in card.text
+    assert "weight_decay = 0.0" in card.text  # the preset has another
+    assert "epochs = 12" in card.text
+    assert "clip_norm" not in card.text
+    assert card.data.eval_results[0].dataset_type == "captions-csv"
     for folder in (finetuned, pretrained):
         for name in ("README.md", "model.json", "model.safetensors"):
             assert str(toy[1].parents[1]).encode() not in (folder / name).read_bytes()
 
 
-def test_the_card_warns_of_captions_and_spares_a_users_own_readme(toy, simnet, tmp_path):
-    command = "pretrain", *toy, "--objective", "embedding", "--out"
-    assert simnet(*command, tmp_path / "new")[0] == 0
-    assert "holds its training captions" in (tmp_path / "new/README.md").read_text()
+def test_a_users_own_readme_is_spared(toy, simnet, tmp_path):
     (tmp_path / "README.md").write_text("My notes")
-    assert "has no card" in simnet(*command, tmp_path)[2]
+    assert (
+        "has no card" in simnet("pretrain", *toy, "--objective", "embedding", "--out", tmp_path)[2]
+    )
     assert (tmp_path / "README.md").read_text() == "My notes"
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from simnet.config.commands import FinetuneConfig
-from simnet.config.files import FIRST_SHIPPED, SHIPPED, read_config, read_preset
+from simnet.config.files import SHIPPED, read_config, read_preset
 from simnet.config.settings import with_settings
-from simnet.saved.decoders import CAPTIONER, DecoderDescription
-from simnet.saved.models import locate, read_weights
+from simnet.parts.model import CAPTIONER
+from simnet.saved.model_files import locate, read_weights
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from tests.toy import run_process
 
@@ -26,20 +27,14 @@ def test_it_is_small_has_no_captions_and_is_what_its_config_files_make():
     assert not any(
         name.startswith(("memory.captions", "memory.keys")) for name in read_weights(folder)
     )
-    about, preset = DecoderDescription.read(folder, CAPTIONER), FinetuneConfig()
+    about, preset = read_model(folder, CAPTIONER), FinetuneConfig()
     for stage in (1, 2):
         settings = read_config(ROOT / f"benchmarks/configs/shipped-{stage}.toml", FinetuneConfig)
         settings = read_preset(settings["preset"], FinetuneConfig) if stage == 1 else settings
         preset = with_settings(preset, settings | {"from_scratch": False})
-    assert (about.model, about.decoding) == (preset.model, preset.search)
+    assert (about.shape, about.search) == (preset.model, preset.search)
     adapted = configure(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
-    assert (adapted.init, adapted.model, adapted.memory) == (folder, preset.model, "distilled")
-
-
-def test_a_stopped_run_of_version_1_starts_from_the_model_that_was_shipped_then():
-    typed = {"init": SHIPPED, "data": ROOT, "out": ROOT / "tests/formats/stopped-run-1"}
-    config, first = configure(FinetuneConfig, typed), locate(FIRST_SHIPPED)
-    assert (config.init, config.model.layers, config.adapt) == (first, "ST", False)
+    assert (adapted.init, adapted.model, adapted.index) == (folder, preset.model, "distilled")
 
 
 @pytest.mark.slow
@@ -56,8 +51,6 @@ def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared):
     )
     scores = simnet_json("evaluate", "--model", "shipped", *data, "--per-image")
     assert (scores["CIDEr"], scores["Bleu_4"]) == pytest.approx((0.828, 0.307), abs=0.004)
-    first = simnet_json("evaluate", "--model", FIRST_SHIPPED, *data)
-    assert first["CIDEr"] == pytest.approx(0.886, abs=0.004)
     rows = scores["per_image"][:2]
     photos = [next((shared / "data/flickr8k").rglob(row["image_id"])) for row in rows]
     assert [r["caption"] for r in simnet_json("caption", *photos)] == [r["caption"] for r in rows]
@@ -77,5 +70,4 @@ def test_the_wheel_holds_every_source_file_and_the_model(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         assert expected <= set(wheel.namelist())
         assert json.loads(wheel.read("simnet/shipped_model/model.json"))["kind"] == CAPTIONER
-        for name in ("model.safetensors", "flickr8k/model.safetensors"):
-            assert wheel.getinfo(f"simnet/shipped_model/{name}").file_size > 1e7
+        assert wheel.getinfo("simnet/shipped_model/model.safetensors").file_size > 1e7

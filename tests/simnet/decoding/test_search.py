@@ -9,15 +9,16 @@ import pytest
 from scipy.stats import chisquare
 
 from data_tools.errors import InputError
-from data_tools.text.vocabulary import END, SPECIAL_WORDS, TextConfig, Vocabulary
+from data_tools.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
 from simnet.config.decoding import Decoding, SearchConfig
 from simnet.config.model import ModelConfig
-from simnet.decoding.generator import CaptionGenerator
+from simnet.decoding.beam import BeamSearch
 from simnet.decoding.sampling import narrowed
+from simnet.models.tokenizers import SpecialIds
 from simnet.models.weights import weights_of, with_weights
-from simnet.similarity.guidance import GuidedSearch, Hints
+from simnet.retrieval.guidance import PhraseRule
 from tests.simnet.models import plain
-from tests.simnet.models.random_decoders import FEATURES, random_batch, random_decoder
+from tests.simnet.models.random_decoders import FEATURES, generator_of, random_batch, random_decoder
 
 LENGTH = 3
 VOCABULARY = Vocabulary((*SPECIAL_WORDS, "x", "y", "z"))
@@ -31,8 +32,8 @@ def tower(seed=0):
     return random_decoder(CONFIG, seed, len(VOCABULARY), scale=0.8)
 
 
-def write(*towers, images=IMAGES, **decoding):
-    generator = CaptionGenerator(towers, VOCABULARY, TextConfig(max_length=LENGTH), SearchConfig())
+def write(*towers, images=IMAGES, dangling=(), **decoding):
+    generator = generator_of(towers, VOCABULARY, LENGTH, dangling=dangling)
     return generator.generate([images] * len(towers), Decoding(**decoding))
 
 
@@ -85,9 +86,7 @@ def narrow_beam():
     vocabulary = Vocabulary((*SPECIAL_WORDS, *"abcdefgh"))
     model = random_decoder(ModelConfig("ST", 6), 3, scale=1.0)
     model = with_weights(model, {"words.bias": np.float32([2.5] + [0] * 10)})  # so captions end
-    generator = CaptionGenerator(
-        [model], vocabulary, TextConfig(max_length=12), SearchConfig(3, 0.0)
-    )
+    generator = generator_of([model], vocabulary, 12, SearchConfig(3, 0.0))
     return generator, model, vocabulary
 
 
@@ -159,14 +158,13 @@ def test_sampling_follows_the_models_distribution(temperature):
 
 
 def test_samples_depend_on_the_seed_and_the_images_number_alone():
-    generator = CaptionGenerator(
-        [tower()], VOCABULARY, TextConfig(max_length=LENGTH), SearchConfig()
-    )
+    generator = generator_of([tower()], VOCABULARY, LENGTH)
 
     def texts(seed, start=0):
         decoding = Decoding(sample=True, n_best=8, seed=seed)
         return [
-            [c.text for c in each] for each in generator.generate([IMAGES[start:]], decoding, start)
+            [c.text for c in each]
+            for each in generator.generate([IMAGES[start:]], decoding, first_image=start)
         ]
 
     assert texts(0)[3:] == texts(0, start=3)
@@ -206,15 +204,29 @@ def test_impossible_decoding_is_refused(decoding):
         Decoding(**decoding)
 
 
+def guided(length, config):
+    rule = PhraseRule(length, config.repetition_penalty)
+    return BeamSearch(SpecialIds(1, END, (1, 2)), length, config, (rule,))
+
+
+@pytest.mark.parametrize("decoding", [{"n_best": 48}, {"sample": True, "n_best": 200}])
+def test_no_search_ends_on_a_dangling_word(decoding):
+    def last_words(**more):
+        found = write(tower(), **decoding, **more)
+        return {c.text[-1] for captions in found for c in captions if c.finished}
+
+    assert (last_words(), last_words(dangling="xz")) == (set("xyz"), {"y"})
+
+
 def test_a_phrase_gets_its_bonus_once_when_it_is_whole():
     x, y, z = 3, 4, 5
     phrases = {(x,): 3.0, (z, y): 5.0, (y, y, y): 9.0}
     words = np.array([[[-1] * (4 - len(phrase)) + list(phrase) for phrase in phrases]] * 5)
-    hints = Hints(words, np.tile(np.float32(list(phrases.values())), (5, 1)))
+    hints = (words, np.tile(np.float32(list(phrases.values())), (5, 1)))
 
     @jax.jit
     def search(model, hints):
-        return GuidedSearch(LENGTH, SearchConfig(18, 0.0))(model, *model.start(IMAGES), hints)
+        return guided(LENGTH, SearchConfig(18, 0.0))(model, *model.start(IMAGES), [hints], [None])
 
     def total(words, odds):
         numbers = [*map(VOCABULARY.words.index, words), END][:LENGTH]
@@ -224,7 +236,7 @@ def test_a_phrase_gets_its_bonus_once_when_it_is_whole():
         return odds[words][range(len(numbers)), numbers].sum() + sum(paid)
 
     # Two words allow 12 captions, so only the third step has to choose, and must keep the best.
-    for image, found in zip(IMAGES, search(tower(), hints).words.tolist(), strict=True):
+    for image, found in zip(IMAGES, search(tower(), hints).ids.tolist(), strict=True):
         odds = next_word_odds(image, tower())
         best = sorted(SEQUENCES, key=partial(total, odds=odds), reverse=True)[:18]
         assert {tuple(VOCABULARY.decode(each)) for each in found} == set(best)
@@ -235,12 +247,12 @@ def test_a_guided_search_never_loops_and_keeps_a_caption_that_has_ended():
     def step(context, state, last):  # x and y are likely at every step, and END never is
         return state, jax.numpy.tile(np.float32([-9, 0, 0, 5, 4, -20]), (len(last), 1))
 
-    hints = jax.device_put(Hints(np.zeros((1, 1, 4), np.int32), np.zeros((1, 1), np.float32)))
-    found = GuidedSearch(8, SearchConfig(4, 0.0, 2.0))(
-        SimpleNamespace(step=step), None, hints.bonus, hints
+    hints = jax.device_put((np.zeros((1, 1, 4), np.int32), np.zeros((1, 1), np.float32)))
+    found = guided(8, SearchConfig(4, 0.0, 2.0))(
+        SimpleNamespace(step=step), None, hints[1], [hints], [None]
     )
     assert found.finished[0].tolist()[::3] == [True, False]
-    for words in map(VOCABULARY.decode, found.words[0].tolist()):
+    for words in map(VOCABULARY.decode, found.ids[0].tolist()):
         triples = list(zip(words, words[1:], words[2:], strict=False))
         assert len(set(triples)) == len(triples)
 
@@ -263,15 +275,17 @@ def test_a_prefix_is_read_as_far_as_it_is_known_and_stands_as_typed(decoding):
         write(tower(), prefix="x y z")
 
 
-def test_a_repetition_penalty_keeps_rivals_out_of_one_caption():
+def test_a_repetition_penalty_keeps_synonyms_out_of_one_caption():
     x, y, z = 3, 4, 5
-    hints = Hints(np.tile([[[-1, -1, -1, x], [-1, -1, -1, y]]], (5, 1, 1)), np.full((5, 2), 20.0))
-    rivals = np.array([[2, 2]] * 3 + [[x, y], [y, x], [z, 2]])
+    hints = (np.tile([[[-1, -1, -1, x], [-1, -1, -1, y]]], (5, 1, 1)), np.full((5, 2), 20.0))
+    synonyms = np.array([[2, 2]] * 3 + [[x, y], [y, x], [z, 2], [2, 2]])
 
     def best(penalty):
-        search = GuidedSearch(LENGTH, SearchConfig(2, 0.0, repetition_penalty=penalty))
-        found = jax.jit(lambda *more: search(tower(), *tower().start(IMAGES), *more))(hints, rivals)
-        return np.isin(found.words, [x, y]).sum(axis=2).max(axis=1).tolist()
+        search = guided(LENGTH, SearchConfig(2, 0.0, repetition_penalty=penalty))
+        found = jax.jit(lambda *more: search(tower(), *tower().start(IMAGES), *more))(
+            [hints], [synonyms]
+        )
+        return np.isin(found.ids, [x, y]).sum(axis=2).max(axis=1).tolist()
 
     assert min(best(0)) >= 2
     assert best(50) == [1] * 5

@@ -5,9 +5,13 @@ import numpy as np
 from flax import nnx
 
 from data_tools.features.regions import ImageFeatures
-from data_tools.text.vocabulary import END, NO_WORD
+from data_tools.text.vocabulary import END, NO_WORD, TextConfig
+from simnet.config.decoding import SearchConfig
+from simnet.decoding.generator import CaptionGenerator
 from simnet.models.decoder import LayeredDecoder
+from simnet.models.tokenizers import WordTokenizer
 from simnet.models.weights import weights_of, with_weights
+from simnet.parts.model import CAPTIONER, EncoderRecord, Model
 
 FEATURES, WORDS, REGIONS = 5, 11, (4, 3)
 
@@ -46,3 +50,11 @@ def random_images(count, seed=0):
     generator = np.random.default_rng(seed)
     shapes = (count, FEATURES), (count, *REGIONS)
     return ImageFeatures(*(3 * generator.normal(size=shape).astype("f4") for shape in shapes))
+
+
+def generator_of(decoders, vocabulary, max_length, search=None, dangling=(), **parts):
+    text = TextConfig(max_length=max_length)
+    tokenizer = WordTokenizer(text, vocabulary, frozenset(dangling))
+    about = CAPTIONER, EncoderRecord(None, None, FEATURES), decoders[0].config, text, tokenizer
+    model = Model(*about, parts=parts, search=search or SearchConfig())
+    return CaptionGenerator([model] * len(decoders), decoders)

@@ -14,20 +14,19 @@ from data_tools.text.vocabulary import (
     SPECIAL_WORDS,
     START,
     CaptionTable,
-    TextConfig,
     Vocabulary,
 )
-from simnet.config.decoding import Decoding, SearchConfig
+from simnet.config.decoding import Decoding
 from simnet.config.model import ModelConfig
-from simnet.decoding.generator import CaptionGenerator
 from simnet.models.kernels.packing import pack
 from simnet.models.weights import weights_of
-from simnet.training.objectives import grouped_batches
+from simnet.objectives.captioning import grouped_batches
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import (
     FEATURES,
     REGIONS,
     WORDS,
+    generator_of,
     random_batch,
     random_decoder,
     random_images,
@@ -157,7 +156,7 @@ def test_a_wide_beam_equals_exhaustive_search(layers):
     sequences = [words for n in (1, 2, 3) for words in product("xyz", repeat=n)]
     targets = vocabulary.encode(sequences, 3)
     logits = forced_logits(decoder, images, np.tile(targets, (3, 1)))
-    generator = CaptionGenerator([decoder], vocabulary, TextConfig(max_length=3), SearchConfig())
+    generator = generator_of([decoder], vocabulary, 3)
     found = generator.generate([images], Decoding(n_best=48, length_penalty=0))
 
     for captions, odds in zip(

@@ -14,8 +14,9 @@ from simnet.decoding.sampling import log_likelihood
 from simnet.models.dropout import Dropout
 from simnet.models.kernels import recurrence
 from simnet.models.weights import weights_of, with_weights
-from simnet.similarity.network import SimilarityNetwork
-from simnet.training.objectives import CaptionNetwork, caption_loss, cross_entropy
+from simnet.objectives.captioning import CaptionNetwork, caption_loss, cross_entropy
+from simnet.objectives.paper import SimilarityHead
+from simnet.objectives.towers import HeadSpec, SimilarityNetwork
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import (
     FEATURES,
@@ -59,7 +60,12 @@ def loss_and_gradients(tower, features, targets, dropout=NO_RATES, seeds=None):
 
     def loss(weights, batch):
         return caption_loss(
-            "cross-entropy", dropout, 0, CaptionNetwork(with_weights(tower, weights)), batch, room
+            "cross-entropy",
+            dropout,
+            0,
+            CaptionNetwork(with_weights(tower, weights), START),
+            batch,
+            room,
         )[0]
 
     return jax.jit(jax.value_and_grad(loss))(weights_of(tower), batch)
@@ -120,7 +126,7 @@ def test_stepwise_decoding_equals_the_teacher_forced_pass(config):
 
     @jax.jit
     def both(tower, features, targets):
-        stepwise = log_likelihood(tower.for_search(), *tower.start(features), targets)
+        stepwise = log_likelihood(tower.for_search(), *tower.start(features), targets, START)
         return -stepwise, plain.losses(config, weights_of(tower), features, targets)
 
     assert_close(*both(tower, features, targets))
@@ -146,14 +152,22 @@ def test_only_merges_recurrent_state_never_depends_on_the_image(conditioning):
 def test_the_similarity_network_equals_its_formula(reading):
     config, generator = Model("ST+MO"), np.random.default_rng(0)
     cos, psi = generator.random(6, np.float32), generator.random((6, 7), np.float32)
-    head = HeadConfig(reading, 4)
+    spec = HeadSpec(6, cos, psi, HeadConfig(reading, 4))
     tower = random_decoder(config)
-    network = randomised(lambda: SimilarityNetwork(tower, head, cos, psi, nnx.Rngs(0)))
+    network = randomised(
+        lambda: SimilarityNetwork(
+            tower, SimilarityHead(spec, nnx.Rngs(0)), START, reading == "words"
+        )
+    )
     features, targets = random_batch(12)
 
     def ours(weights):
-        pairs = features.reshape(6, 2, -1), jnp.asarray(targets.reshape(6, 2, -1))
-        return with_weights(network, weights)(*pairs, cos, capacity_of(targets[None]))
+        batch = {"images": features.reshape(6, 2, -1), "cos": cos, "psi": psi, "pair": np.arange(6)}
+        batch["targets"], own = (
+            jnp.asarray(targets.reshape(6, 2, -1)),
+            with_weights(network, weights),
+        )
+        return own.head.predict(own.pairs(batch, capacity_of(targets[None])))
 
     def formula(weights):
         own = {name.removeprefix("tower."): array for name, array in weights.items()}

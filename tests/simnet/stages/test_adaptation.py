@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from simnet.saved.models import read_weights
+from simnet.saved.model_files import read_weights
 from simnet.saved.runs import recorded_settings
 from tests.toy import TINY, write_toy
 

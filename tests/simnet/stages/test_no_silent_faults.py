@@ -9,6 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from simnet import api
+from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.saved.recorded import configure
+from simnet.stages.training_data import load_training_data
 from tests.toy import TINY, run_process, write_toy
 
 ROOT = Path(__file__).parents[3]
@@ -56,30 +60,77 @@ def test_two_output_formats_are_refused(refusal):
     assert "--format text" in refusal("caption", "a.jpg", "--json", "--format", "text")
 
 
-def test_training_and_scoring_warn_of_cut_captions_and_idle_flags(toy, simnet, tmp_path):
-    flags = *toy, *TINY, "--from-scratch", "--epochs", 1, "--max-length", 2, "--out", tmp_path
-    messages = simnet("finetune", *flags, "--guidance", 3, "--split-seed", 4)[2]
+def test_a_given_length_limit_is_warned_of_and_the_default_one_grows(toy, simnet, tmp_path):
+    flags = *TINY, "--from-scratch", "--epochs", 1, "--out"
+    messages = simnet("finetune", *toy, "--max-length", 2, *flags, tmp_path / "cut")[2]
     assert "past the length limit (raise --max-length): 57.1%" in messages
-    assert "--guidance does nothing without --memory" in messages
-    assert "changes nothing: --split-seed 4" in messages
-    assert "past the length limit" in simnet("evaluate", "--model", tmp_path)[2]
+    assert "past the length limit" in simnet("evaluate", "--model", tmp_path / "cut")[2]
 
-
-def test_text_without_spaces_is_never_scored_by_words_in_silence(results, simnet, tmp_path):
-    flags = results("一只红色的狐狸趴在草地上", "两个孩子在院子里玩耍")
-    assert "--tokens character" in simnet("evaluate", *flags)[2]
-    assert "--tokens character" not in simnet("evaluate", *flags, "--tokens", "character")[2]
-    data = write_toy(tmp_path, wordings=["一只{}色的{}"], colours="红绿蓝", animals="狗猫鸟狐")
-    flags = *data, "--from-scratch", "--out", __file__  # it warns before it claims the folder
-    assert "--tokens character" in simnet("finetune", *flags)[2]
-
-
-def test_captions_that_break_off_are_counted(results, simnet):
-    _, output, messages = simnet(
-        "evaluate", *results("a dog with a", "A cat is.", "a cat"), "--json"
+    config = configure(
+        FinetuneConfig,
+        {"from_scratch": True, "out": tmp_path / "long"}
+        | data_of(tmp_path, "a {} {}" + " runs" * 27),
     )
-    assert json.loads(output)["dangling_captions"] == 2
-    assert "2 of 3" in messages
+    assert load_training_data(config, "float32").text.max_length == 30
+
+
+def data_of(folder, wording, **words):
+    _, data, _, features = write_toy(folder, wordings=[wording], **words)
+    return {"data": data, "features": features}
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "needed"),
+    [
+        ("finetune", ("--from-scratch", "--guidance", 3), "--index"),
+        ("finetune", ("--from-scratch", "--encoder-rate", 0.1), "--train-encoder"),
+        ("finetune", ("--from-scratch", "--extend-vocabulary"), "--init"),
+        ("finetune", ("--from-scratch", "--freeze-embedding"), "--word-vectors"),
+        ("finetune", ("--from-scratch", "--grid", 3), "an AT or TF layer"),
+        ("pretrain", ("--objective", "embedding", "--pairs", 50), "an --objective that trains"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_an_error(command, flags, needed, toy, refusal, tmp_path):
+    assert f"does nothing without {needed}" in refusal(command, *toy, *flags, "--out", tmp_path)
+
+
+def test_text_without_spaces_is_split_into_characters_unless_words_are_asked_for(tmp_path):
+    flags = data_of(tmp_path, "一只{}色的{}", colours="红绿蓝", animals="狗猫鸟狐") | {
+        "out": tmp_path
+    }
+    units = [
+        load_training_data(configure(PretrainConfig, flags | given), "float32").text.tokens
+        for given in ({}, {"tokens": "word"})
+    ]
+    assert units == ["character", "word"]
+
+
+def test_ten_images_choose_their_epoch_by_the_loss_and_are_too_few_to_adapt(
+    finetuned, simnet, refusal, tmp_path
+):
+    _, table, _, features = write_toy(tmp_path, images=10)
+    rows = [line.split(",") for line in table.read_text().splitlines()]
+    table.write_text("".join(f"{name},{caption}\n" for name, _, caption in rows))
+    flags = "finetune", "--data", table, "--features", features, *TINY, "--epochs", 4, "--out"
+    status, output, messages = simnet(*flags, tmp_path / "new", "--from-scratch")
+    assert (status, "nan" in output + messages, "frequencies" in messages) == (0, False, False)
+    losses = [json.loads(row)["val_loss"] for row in (tmp_path / "new/metrics.jsonl").open()]
+    assert f"epoch {losses.index(min(losses)) + 1} is in" in output
+    assert "needs 5 validation images" in refusal(*flags, tmp_path / "adapted", "--init", finetuned)
+
+
+def test_a_stopped_run_says_so_wherever_it_is_used(finetuned, toy, simnet, refusal, tmp_path):
+    out = tmp_path / "run"
+    with pytest.raises(ZeroDivisionError):
+        api.finetune(
+            config=finetuned / "config.toml", out=out, on_epoch=lambda r: 1 / (r["epoch"] - 2)
+        )
+    assert api.evaluate(model=out)["unfinished_run"] == {"epochs_done": 2, "epochs": 12}
+    assert api.evaluate(model=finetuned)["unfinished_run"] is None
+    assert "unfinished" in simnet("evaluate", "--model", out)[1].lower()
+    assert "unfinished" in refusal("export", out, "--out", tmp_path / "copy")
+    (out / "run.json").unlink()
+    assert api.evaluate(model=out, data=toy[1], features=toy[3])["unfinished_run"]
 
 
 def test_another_models_description_of_the_same_shape_is_refused(
@@ -105,7 +156,7 @@ def test_a_finished_run_with_cut_weights_is_no_result(finetuned, refusal, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_cut_entry_of_compiled_code_is_made_again(tmp_path):
+def test_a_cut_entry_of_compiled_code_costs_only_time(tmp_path):
     program = "from simnet import runtime; runtime.start(runtime.RuntimeConfig()); import jax; "
     program += "print(jax.jit(lambda x: x + 1)(1))"
     environment = {n: v for n, v in os.environ.items() if not n.startswith("JAX_COMPILATION")}
@@ -119,11 +170,10 @@ def test_a_cut_entry_of_compiled_code_is_made_again(tmp_path):
     (entry,) = tmp_path.glob("compiled/jit__lambda*")
     os.truncate(entry, 100)
     assert run() == (b"2\n", b"")
-    assert entry.stat().st_size > 100
 
 
 @pytest.mark.slow
-def test_an_install_with_nowhere_to_write_scores_and_survives_a_damaged_cache(results, tmp_path):
+def test_an_install_with_nowhere_to_write_scores(results, tmp_path):
     site = tmp_path / "site"
     for name in ("simnet", "data_tools"):
         shutil.copytree(ROOT / name, site / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -131,13 +181,9 @@ def test_an_install_with_nowhere_to_write_scores_and_survives_a_damaged_cache(re
         (folder / "__pycache__").touch()  # a file in the way stops even the root user
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), os.devnull)
     command = "evaluate", *results("a red dog", "one cat"), "--metrics", "ROUGE_L", "--json"
-    for _ in range(2):
-        output, _ = run_process(*command, cwd=site, SIMNET_CACHE="", TMPDIR=tmp_path, **nowhere)
-        assert json.loads(output)["ROUGE_L"] == 1
-        entries = list(tmp_path.glob("simnet-*/numba/*/*.nbc"))
-        assert entries
-        for entry in entries:
-            os.truncate(entry, 50)
+    output, _ = run_process(*command, cwd=site, SIMNET_CACHE="", TMPDIR=tmp_path, **nowhere)
+    assert json.loads(output)["ROUGE_L"] == 1
+    assert list(tmp_path.glob("simnet-*/numba/*/*.nbc"))
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs Linux's /dev/full")

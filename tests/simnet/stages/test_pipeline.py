@@ -12,8 +12,9 @@ from data_tools.metrics import METRICS
 from simnet import Captioner, InputError
 from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.models.weights import weights_of
-from simnet.saved.decoders import CAPTIONER, PRETRAINED, DecoderDescription, SavedDecoder
-from simnet.saved.models import read_weights
+from simnet.parts.model import CAPTIONER, PRETRAINED
+from simnet.saved.model_files import read_weights
+from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from tests.simnet.models import plain
 from tests.toy import ANIMALS, COLOURS, PRETRAINING, TINY, WORDINGS, write_toy
@@ -29,7 +30,7 @@ def test_pretraining_beats_the_mean_and_moves_every_weight_of_the_tower(pretrain
     errors = read(pretrained / "run.json")["result"]["errors"]
     assert max(errors["network"]["all"], errors["cos"]["all"]) < errors["mean"]["all"] / 2
     assert set(errors["network"]) == {"all", *METRICS}
-    first = weights_of(DecoderDescription.read(pretrained, PRETRAINED).new_decoder(0, "float32"))
+    first = weights_of(read_model(pretrained, PRETRAINED).new_decoder(0, "float32"))
     saved = read_weights(pretrained)
     assert [name for name in first if np.array_equal(first[name], saved[f"tower.{name}"])] == []
     with np.load(pretrained / "quadruples.npz") as file:
@@ -69,13 +70,13 @@ def test_the_captioner_names_what_unseen_images_show(finetuned, simnet_json, tmp
 
 
 def test_perplexity_is_that_of_the_plain_form(finetuned, toy, simnet_json):
-    saved, numbers = SavedDecoder.read(finetuned, CAPTIONER), np.repeat(np.arange(72, 96), 3)
+    saved, numbers = read_model(finetuned, CAPTIONER), np.repeat(np.arange(72, 96), 3)
     texts = [
         WORDINGS[row % 3].format(COLOURS[n % 3], ANIMALS[n % 4]) for row, n in enumerate(numbers)
     ]
-    targets = saved.description.vocabulary.encode([text.split() for text in texts], 8)
+    targets = saved.tokenizer.vocabulary.encode([text.split() for text in texts], 8)
     features = FeatureFile(toy[3]).read().values[numbers]
-    total = plain.losses(saved.description.model, saved.part("tower"), features, targets).sum()
+    total = plain.losses(saved.shape, saved.weights, features, targets).sum()
     perplexity = simnet_json("evaluate", "--model", finetuned)["perplexity"]
     assert perplexity == pytest.approx(np.exp(total / (targets >= 0).sum()), rel=1e-4)
 
@@ -196,12 +197,13 @@ def test_other_scripts_train_decode_and_score(tokens, wording, colours, animals,
         [unicodedata.normalize("NFD", word) for word in each] for each in (colours, animals)
     ]
     data = write_toy(tmp_path, 96, [wording] * 3, *decomposed)
-    flags = *data, *TINY, "--from-scratch", "--tokens", tokens, "--epochs", 10
+    flags = *data, *TINY, "--from-scratch", "--epochs", 10
     assert simnet("finetune", *flags, "--out", tmp_path / "out")[0] == 0
-    _, output, messages = simnet("evaluate", "--model", tmp_path / "out", "--json", "--per-image")
+    _, output, _ = simnet("evaluate", "--model", tmp_path / "out", "--json", "--per-image")
     assert json.loads(output)["per_image"][2]["caption"] == wording.format(colours[2], animals[2])
     assert json.loads(output)["Bleu_1"] == pytest.approx(1)
-    assert "METEOR is for English" in messages
+    assert json.loads(output)["tokens"] == tokens
+    assert json.loads(output)["METEOR"] is None
 
 
 @pytest.mark.parametrize("frozen", [True, False])

@@ -1,15 +1,15 @@
 """--text, with SigLIP's published weights."""
 
-import json
 from itertools import product
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_sample_images
 
-from simnet import Captioner, SimilarityModel
+from data_tools.features.files import FeatureFile, Features, write_features
+from simnet import Captioner, SimilarityModel, api
 from simnet.encoders.text import TextEncoder
-from simnet.saved.models import read_weights
+from simnet.saved.model_files import read_weights
 
 SUBJECTS = ("orange flower", "chinese temple", "black dog", "red bus")
 WORDINGS = [" ".join(each) for each in product(("a", "the"), ("", "large"), ("{}", "{} outside"))]
@@ -53,7 +53,9 @@ def test_sentences_alone_give_a_captioner_for_photographs(sentences, simnet, ref
         "finetune", "--init", first, *SMALL, "--epochs", 20, "--out", model
     )
     assert (status, "Encoding" in messages) == (0, False)
-    np.testing.assert_equal(*(read_weights(each)["bridge.landmarks"] for each in (first, model)))
+    np.testing.assert_equal(
+        *(read_weights(each)["text-projection.prototypes"] for each in (first, model))
+    )
 
     temple, flower = Captioner.load(model).caption(photos)
     assert ("temple" in temple, "flower" in flower) == (True, True)
@@ -68,15 +70,7 @@ def test_what_text_cannot_serve_is_refused_before_any_download(sentences, toy, r
     assert "Add --encoder" in refusal(*command, "--from-scratch", *toy)
     assert "an AT layer" in refusal(*command, "--from-scratch", "--layers", "ST+AT")
     assert "--train-encoder" in refusal(*command, "--from-scratch", "--train-encoder")
-    assert "trained without --text" in refusal(*command, "--init", "shipped/flickr8k")
-
-
-def test_text_that_repeats_held_out_captions_is_reported(toy, simnet, tmp_path):
-    line = json.dumps({"captions": ["A red dog.", "a red dog runs"]})
-    (text := tmp_path / "copied.jsonl").write_text(line)
-    flags = "--from-scratch", *toy, "--encoder", "siglip", "--text", text, "--out", tmp_path / "out"
-    messages = simnet("finetune", *flags)[2]
-    assert (
-        "LEAK: --text repeats captions of 2 of the 24 val images: 048.jpg (copied.jsonl" in messages
-    )
-    assert "2 of the 24 test images" in messages
+    rows = np.random.default_rng(0).random((96, 768), "f4")
+    write_features(tmp_path / "siglip.npz", Features(FeatureFile(toy[3]).names, rows, "siglip"))
+    api.pretrain(objective="embedding", data=toy[1], features=tmp_path / "siglip.npz", out=tmp_path)
+    assert "trained without --text" in refusal(*command, "--init", tmp_path)

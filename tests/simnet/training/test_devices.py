@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from simnet.saved.models import read_weights
+from simnet.saved.model_files import read_weights
 from simnet.training import trainer
 from tests.simnet.training.test_interruptions import wait_for_a_save
 from tests.toy import PRETRAINING, TINY, finish, free_port, run_process, start_process

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from data_tools.io.tensor_files import read_tensors
-from simnet.saved.models import read_weights
+from simnet.saved.model_files import read_weights
 from simnet.training import loop
 from simnet.training.trainer import Trainer
 from tests.toy import PRETRAINING, TINY, finish, run_process, start_process

@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 from data_tools.metrics.rewards import Rewards
-from data_tools.text.vocabulary import END, SPECIAL_WORDS, Vocabulary
+from data_tools.text.vocabulary import END, SPECIAL_WORDS, START, TextConfig, Vocabulary
 from simnet.config.model import DropoutConfig, ModelConfig
 from simnet.decoding.protocol import allowed
+from simnet.models.tokenizers import WordTokenizer
 from simnet.models.weights import weights_of, with_weights
+from simnet.objectives.captioning import CaptionNetwork
+from simnet.objectives.self_critical import SelfCritical
 from simnet.training import loop
-from simnet.training.objectives import CaptionNetwork
-from simnet.training.self_critical import SelfCritical
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import random_batch, random_decoder
 from tests.toy import TINY
@@ -35,19 +36,27 @@ def test_the_mean_gradient_is_that_of_the_expected_reward():
         [0] * 14, [w[:2] for w in outcomes], [len(w) < 3 for w in outcomes]
     )
 
+    tokenizer = WordTokenizer(text := TextConfig(max_length=2), VOCABULARY)
+
     def exact(weights):
         logits = plain.read(config, weights, np.tile(image, (14, 1)), targets)[1]
-        odds = jnp.stack([jax.nn.softmax(allowed(logits[:, n], n)) for n in range(3)], axis=1)
+        odds = jnp.stack(
+            [
+                jax.nn.softmax(allowed(logits[:, n], np.full(14, n > 0), tokenizer.special))
+                for n in range(3)
+            ],
+            axis=1,
+        )
         chosen = jnp.take_along_axis(odds, np.maximum(targets, END)[:, :, None], 2)[:, :, 0]
         return -jnp.where(targets < 0, 1, chosen).prod(axis=1) @ rewards
 
-    objective, rows = SelfCritical(REFERENCES, VOCABULARY, 2, DropoutConfig(0, 0, 0)), 4000
+    objective, rows = SelfCritical(REFERENCES, tokenizer, text, DropoutConfig(0, 0, 0)), 4000
     batch = {"images": np.tile(image, (rows, 1)), "numbers": np.zeros(rows, np.int32)}
     batch["numbers"][::10], batch["seeds"] = -1, jnp.arange(rows, dtype=jnp.uint32)
 
     def sampled(weights):
         return jnp.divide(
-            *objective.loss(CaptionNetwork(with_weights(tower, weights)), batch, None)
+            *objective.loss(CaptionNetwork(with_weights(tower, weights), START), batch, None)
         )
 
     results = (jax.jit(jax.value_and_grad(each))(weights_of(tower)) for each in (sampled, exact))

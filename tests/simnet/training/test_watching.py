@@ -12,7 +12,6 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 from data_tools.errors import InputError
 from simnet import api
-from simnet.saved.models import read_model
 from simnet.saved.runs import read_steps
 from simnet.training import loop
 from simnet.training.curves import EventFile
@@ -126,9 +125,9 @@ def test_a_limit_takes_a_subset_that_a_higher_one_holds_too(toy, tmp_path):
         out = tmp_path / str(limit)
         options = {"objective": "embedding", "limit": limit, "out": out}
         api.pretrain(data=toy[1], features=toy[3], **options)
-        weights, keys = read_model(out)
-        assert weights["memory.images"] == limit
-        kept.append(set(keys.tolist()))
+        _, weights, keys, _ = read_model_files(out)
+        assert weights["index.images"] == limit
+        kept.append(set(keys.images.tolist()))
     assert kept[0] < kept[1]
 
 

@@ -1,0 +1,1 @@
+"""What is learned: the paper's network, the embedding, and captioning."""

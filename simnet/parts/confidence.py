@@ -1,0 +1,122 @@
+"""How far a caption can be trusted, calibrated on validation images.
+
+It is the chance that the caption's CIDEr is at least the validation median, times the picture's
+familiarity: a decoder is often sure of itself on pictures that it knows nothing about.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from data_tools.io.tensor_files import Tensors
+from data_tools.quadruples.clustering import unit_length
+from simnet.parts.prototypes import Prototypes
+from simnet.parts.roles import (
+    FEWEST_IMAGES_TO_SHARE,
+    Candidates,
+    CaptionScores,
+    Evidence,
+    Images,
+    Part,
+    Vectors,
+)
+
+FEWEST_IMAGES = 20
+_PROTOTYPES, _MOST_FITTED = 512, 20_000
+_UNFAMILIAR_SHARE = 0.02  # of the validation images
+_RIDGE, _NEWTON_STEPS = 2.0, 10
+
+
+class Written(NamedTuple):
+    """What a search wrote for some images."""
+
+    captions: Candidates
+    log_probability: CaptionScores
+    lengths: Int[np.ndarray, "images captions"]
+
+
+class Judgement(NamedTuple):
+    confidence: CaptionScores
+    is_familiar: Bool[np.ndarray, " images"]
+
+
+def uncalibrated(written: Written) -> Judgement:
+    """For a model without a `Confidence`: the geometric mean of the tokens' probabilities."""
+    total = np.asarray(written.log_probability, np.float64).clip(-1e3)
+    return Judgement(np.exp(total / (written.lengths + 1)), np.ones(len(total), bool))
+
+
+class Confidence(Part):
+    """Its config names the parts whose evidence it was calibrated with."""
+
+    KIND = "confidence"
+    IS_INHERITED = False
+
+    @classmethod
+    def fit(
+        cls,
+        images: Images,
+        written: Written,
+        evidence: Mapping[str, Evidence],
+        cider: Float[np.ndarray, " images"],
+    ) -> "Confidence":
+        """Logistic regression with a ridge, from the best caption of each validation image."""
+        signals = _signals(images, written, evidence)[:, 0]
+        mean, deviation = signals.mean(axis=0), signals.std(axis=0).clip(0.05)
+        mean[0], deviation[0] = 0, 1
+        x, is_good = (signals - mean) / deviation, cider >= np.median(cider)
+        weights = np.zeros(x.shape[1])
+        for _ in range(_NEWTON_STEPS):
+            chance = _sigmoid(x @ weights)
+            curvature = (x.T * chance * (1 - chance)) @ x + _RIDGE * np.eye(len(weights))
+            weights += np.linalg.solve(curvature, x.T @ (is_good - chance) - _RIDGE * weights)
+        weights /= deviation
+        weights[0] -= weights @ mean
+        return cls({"evidence": list(evidence)}, {"weights": weights.astype(np.float32)})
+
+    def with_familiarity(self, training: Vectors, validation: Vectors) -> "Confidence":
+        """A picture is familiar as far as it is near a prototype of the training features."""
+        sample = training[:: len(training) // _MOST_FITTED + 1].astype(np.float32)
+        mean = sample.mean(axis=0)
+        prototypes = Prototypes.fit(unit_length(sample - mean), _PROTOTYPES)
+        if not len(prototypes.members):
+            return self
+        arrays = {"mean": mean, "prototypes": prototypes.directions.astype(np.float16)}
+        threshold, median = np.quantile(_nearness(arrays, validation), [_UNFAMILIAR_SHARE, 0.5])
+        arrays["nearness"] = np.array([threshold, max(median - threshold, 0.01) / 6], np.float32)
+        return Confidence(self.config, self.arrays | arrays | {"members": prototypes.members})
+
+    def judge(self, images: Images, written: Written, parts: Mapping[str, Evidence]) -> Judgement:
+        evidence = {name: parts[name] for name in self.config["evidence"]}
+        chance = _sigmoid(_signals(images, written, evidence) @ self.arrays["weights"])
+        if "prototypes" not in self.arrays:
+            return Judgement(chance, np.ones(len(chance), bool))
+        threshold, scale = self.arrays["nearness"]
+        margin = (_nearness(self.arrays, images.features) - threshold) / scale
+        return Judgement(chance * _sigmoid(margin)[:, None], margin >= 0)
+
+    def shareable(self, is_read_by_decoder: bool) -> "Confidence":
+        """Merged prototypes would need another threshold, so small ones go altogether."""
+        if "members" in self.arrays and self.arrays["members"].min() < FEWEST_IMAGES_TO_SHARE:
+            return Confidence(self.config, {"weights": self.arrays["weights"]})
+        return self
+
+
+def _nearness(arrays: Tensors, features: Vectors) -> Float[np.ndarray, " images"]:
+    cosines = unit_length(features - arrays["mean"]) @ arrays["prototypes"].astype(np.float32).T
+    return cosines.max(axis=1)
+
+
+def _signals(
+    images: Images, written: Written, evidence: Mapping[str, Evidence]
+) -> Float[np.ndarray, "images captions signals"]:
+    total = np.asarray(written.log_probability, np.float64).clip(-1e3)
+    signals = [np.ones_like(total), total / (written.lengths + 1), total]
+    signals += [part.evidence(images, written.captions) for part in evidence.values()]
+    return np.stack(signals, axis=2)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(x / 2)

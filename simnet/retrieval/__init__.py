@@ -1,0 +1,1 @@
+"""The index of similar training images, and how it guides a search."""
