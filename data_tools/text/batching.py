@@ -1,5 +1,6 @@
 """An epoch's batches, as a function of the seed and the epoch alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,8 @@ def capacity_of(targets: Int[np.ndarray, "batches *captions steps"]) -> Capacity
 
 
 def _round_up(count: int, parts: int) -> int:
-    """To a multiple of a power of two that is at most 2/parts of the count, and at least 16."""
-    unit = max(16, 2 ** int(count // parts).bit_length())
-    return max(1, -(-int(count) // unit)) * unit
+    """To a multiple of the smallest power of two that is over count / parts, and 16 or more."""
+    unit = 16
+    while unit <= count // parts:
+        unit *= 2
+    return max(1, math.ceil(count / unit)) * unit

@@ -42,6 +42,9 @@ _NEEDS_INIT = Needs("--init", lambda settings: settings["init"])
 _NEEDS_INDEX = Needs(
     "--index", lambda settings: settings["index"] != "none", tuple(vars(GuidanceConfig()))
 )
+_NEEDS_NEIGHBOURS = Needs(
+    "--index learned or cos", lambda settings: settings["index"] != "distilled", ("neighbours",)
+)
 _NEEDS_VECTORS = Needs(
     "--word-vectors or --init", lambda settings: settings["word_vectors"] or settings.get("init")
 )
@@ -200,7 +203,7 @@ class FinetuneConfig(RunConfig):
         "simnet finetune --from-scratch --data my-data --out runs/scratch\n"
         "simnet finetune --init shipped --data my-data --out runs/adapted"
     )
-    COMMON = (
+    COMMON: ClassVar[tuple[str, ...]] = (
         *("init", "from_scratch", "data", "out", "preset", "layers"),
         *("hidden_size", "epochs", "batch_size", "learning_rate", "seed", "config"),
     )
@@ -239,7 +242,9 @@ class FinetuneConfig(RunConfig):
     learned from ψ, or by cos. distilled saves no captions, only a predictor of their phrases."""
     reranker: Annotated[tuple[str, ...], "repeatable"] = ()
     """Rank the beam's captions with this reranker, which a --plugin registers."""
-    search: Annotated[SearchConfig, _NEEDS_INDEX] = field(default_factory=SearchConfig)
+    search: Annotated[SearchConfig, _NEEDS_INDEX, _NEEDS_NEIGHBOURS] = field(
+        default_factory=SearchConfig
+    )
     left_open: Annotated[tuple[str, ...], "stored"] = ()
     """The settings that were not given, and that the end of the run may choose on validation."""
 

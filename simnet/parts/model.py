@@ -119,6 +119,11 @@ class Model:
             bool(self.search_helpers(self.search)) or self.search.beam_size > BeamConfig.beam_size
         )
 
+    @property
+    def inherited_parts(self) -> dict[str, Part]:
+        """Those that a run which starts from this model keeps."""
+        return {n: part for n, part in self.parts.items() if part.IS_INHERITED or n == self.reads}
+
     def playing(self, role: type[Role]) -> dict[str, Role]:
         """The parts that play a role, by name."""
         return {name: part for name, part in self.parts.items() if isinstance(part, role)}

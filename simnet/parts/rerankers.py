@@ -29,7 +29,6 @@ class RegisteredReranker(Reranker):
     """A model stores only the function's name."""
 
     KIND = "registered reranker"
-    IS_INHERITED = False
 
     @classmethod
     def named(cls, names: Sequence[str]) -> dict[str, Part]:
@@ -38,9 +37,6 @@ class RegisteredReranker(Reranker):
     @classmethod
     def requested(cls, config: FinetuneConfig, training: TrainingSet) -> dict[str, Part]:
         return cls.named(config.reranker)
-
-    def settings(self) -> dict[str, Any]:
-        return {"reranker": (self.config["name"],)}
 
     def rerank(self, images: Images, captions: Candidates, search: SearchConfig) -> CaptionScores:
         name, rows = self.config["name"], []

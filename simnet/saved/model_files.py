@@ -17,6 +17,10 @@ from data_tools.text.vocabulary import SPECIAL_WORDS
 from simnet.config.files import SHIPPED, is_hub_id
 from simnet.config.settings import checked
 from simnet.encoders.hub import download_model
+from simnet.encoders.processors import IMAGE_PROCESSOR_FILE
+from simnet.encoders.vit_configs import CONFIG_FILE
+from simnet.encoders.weights import HUB_FILE
+from simnet.parts.model import ENCODER_BESIDE, TRAINED, EncoderRecord
 from simnet.saved import upgrade
 
 MODEL_VERSION = 3
@@ -125,11 +129,22 @@ _PACKAGE = Path(__file__).parents[1]
 def locate(folder: Path) -> Path:
     """Where a model's files are, be it named by its folder, as `shipped`, or by its hub id."""
     if is_hub_id(folder):
-        return download_model(folder, (DESCRIPTION_FILE, WEIGHTS_FILE))
+        return _download(folder)
     if folder != SHIPPED or (folder / DESCRIPTION_FILE).exists():
         return folder.expanduser()
     in_wheel = _PACKAGE / "shipped_model"
     return in_wheel if in_wheel.exists() else _PACKAGE.parent / "checkpoints" / SHIPPED
+
+
+def _download(name: Path) -> Path:
+    """An export may hold its encoder too."""
+    files = [DESCRIPTION_FILE, WEIGHTS_FILE]
+    folder = download_model(name, files)
+    encoder = read_record(folder, read_description(folder), "encoder", EncoderRecord)
+    if encoder.name != ENCODER_BESIDE:
+        return folder
+    names = [CONFIG_FILE, IMAGE_PROCESSOR_FILE] + ([] if encoder.weights == TRAINED else [HUB_FILE])
+    return download_model(name, files + [Path(ENCODER_BESIDE, each).as_posix() for each in names])
 
 
 def is_shipped(folder: Path) -> bool:

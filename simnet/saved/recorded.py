@@ -73,7 +73,7 @@ def starting_model(config: FinetuneConfig) -> Model | None:
     if config.is_recorded:
         record = read_run(config.out)
         if record["result"] is None and record["settings"]["init"] == str(config.init.absolute()):
-            if (config.out / START_FOLDER / DESCRIPTION_FILE).exists():
+            if START_FOLDER in record["subfolders"] and (config.out / START_FOLDER).exists():
                 return replace(read_model(config.out / START_FOLDER), checksum=None)
             if (config.out / WEIGHTS_FILE).exists():  # it has all that training doesn't change
                 kind = CAPTIONER if config.adapt else PRETRAINED

@@ -25,6 +25,7 @@ from data_tools.io.storage import (
     write_json,
 )
 from data_tools.io.text_files import read_json
+from data_tools.quadruples.files import Quadruples, write_quadruples
 from simnet.config.files import CONFIG_FILE, CONFIG_HEADING, write_config
 from simnet.config.layering import preset_of
 from simnet.config.settings import as_json, flag, settings_of, with_settings
@@ -49,14 +50,8 @@ START_FOLDER = "start"
 ADAPTED_FOLDER = "adapted"
 """It holds the best epoch until that is known to beat the starting model."""
 
-_OWN_FILES: tuple[str | Path, ...] = (
-    *(RUN_FILE, CONFIG_FILE, STATE_FILE, METRICS_FILE, STEPS_FILE, QUADRUPLES_FILE),
-    *(
-        Path(folder, name)
-        for folder in (".", START_FOLDER, ADAPTED_FOLDER)
-        for name in (DESCRIPTION_FILE, WEIGHTS_FILE)
-    ),
-)
+_MODEL_FILES = DESCRIPTION_FILE, WEIGHTS_FILE
+_OWN_FILES = RUN_FILE, CONFIG_FILE, STATE_FILE, METRICS_FILE, STEPS_FILE, QUADRUPLES_FILE
 _PACKAGES = ("simnet-captioning", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 OF_THE_PROCESS = frozenset(
     {"out", "config", "plugin", "json", "save_minutes", "tensorboard"}
@@ -87,6 +82,10 @@ class RunFolder:
             with atomic_write(self.path / METRICS_FILE) as file:
                 file.writelines(f"{json.dumps(undefined_as_null(row))}\n".encode() for row in rows)
 
+    def write_quadruples(self, quadruples: Quadruples) -> None:
+        if self.writes:
+            write_quadruples(self.path / QUADRUPLES_FILE, quadruples)
+
     def write_model(self, model: Model, subfolder: str = ".") -> None:
         if self.writes:
             write_model(model, self.path / subfolder)
@@ -98,7 +97,7 @@ def start_run(config: Any) -> Precision:
         for path in value if isinstance(value, tuple) else [value]:
             if isinstance(path, Path):
                 check_utf8(path)
-    _check_is_ours(config.out)
+    _check_is_ours(config)
     if config.training.tensorboard:
         import_extra("tensorboardX")
     precision = start(config.runtime)
@@ -124,22 +123,23 @@ def run_once(
         "settings": _recorded(config),
         "given": sorted(config.given.keys() - OF_THE_PROCESS),
         "recipe": _changed_recipe(config),
+        "subfolders": _subfolders(config),
         "inputs": dict(inputs),
         "versions": {"python": platform.python_version(), **_package_versions()},
         "result": None,
     }
     with _locked(path) if folder.writes else nullcontext():
-        _check_is_ours(path)
+        _check_is_ours(config)
         if has_begun(path):
             earlier = read_run(path)
             _check_same(path, earlier, record, _recorded(type(config)()))
             if earlier["result"] is not None:
                 return _finished_result(folder, earlier)
-            record |= {key: earlier[key] for key in ("given", "inputs")}
+            record |= {key: earlier[key] for key in ("given", "subfolders", "inputs")}
         elif folder.writes:  # a run that saved nothing leaves nothing to lose
             _begin(folder, record, config, starting_model)
         if folder.writes:
-            remove_partials(path / name for name in (*_OWN_FILES, CARD_FILE))
+            remove_partials(path / name for name in (*_OWN_FILES, *_MODEL_FILES, CARD_FILE))
             write_json(path / RUN_FILE, record)
             if not (path / CONFIG_FILE).exists():
                 _write_config(command, config)
@@ -176,7 +176,9 @@ def read_run_file(path: Path) -> dict[str, Any]:
     }
     if all(isinstance(record.get(key, ()), kind) for key, kind in kinds.items()):
         record = upgrade.run(record)
-        if isinstance(record.get("given", ()), list | None):
+        if isinstance(record.get("given", ()), list | None) and isinstance(
+            record.get("subfolders", []), list
+        ):
             return record
     raise InputError(f"{path} is damaged. Restore it from a copy.")
 
@@ -244,12 +246,22 @@ def check_free(folder: Path, names: Sequence[str | Path]) -> None:
         )
 
 
-def _check_is_ours(folder: Path) -> None:
-    record = None
+def _check_is_ours(config: Any) -> None:
+    """An earlier run in the folder shows which of its files SimNet wrote."""
+    folder, record = config.out, None
     with suppress(InputError):
         record = read_json(folder / RUN_FILE)
-    if not (isinstance(record, dict) and {"format_version", "command", "inputs"} <= record.keys()):
-        check_free(folder, _OWN_FILES)
+    names, subfolders = [*_OWN_FILES, *_MODEL_FILES], set(_subfolders(config))
+    if isinstance(record, dict) and {"format_version", "command", "inputs"} <= record.keys():
+        if has_begun(folder):
+            return
+        names, subfolders = [], subfolders.difference(read_run(folder).get("subfolders", ()))
+    check_free(folder, names + [f"{each}/{name}" for each in subfolders for name in _MODEL_FILES])
+
+
+def _subfolders(config: Any) -> list[str]:
+    needs = {START_FOLDER: "init", ADAPTED_FOLDER: "adapt"}
+    return [folder for folder, setting in needs.items() if getattr(config, setting, None)]
 
 
 def _begin(folder: RunFolder, record: Any, config: Any, starting_model: Model | None) -> None:
@@ -272,11 +284,15 @@ def _write_config(command: str, config: Any) -> None:
 def _finish(folder: Path, record: Mapping[str, Any]) -> None:
     write_card(folder, record)
     write_json(folder / RUN_FILE, record)
-    (folder / STATE_FILE).unlink(missing_ok=True)
-    if record["settings"].get("init"):
+    _clean_up(folder, record)
+
+
+def _clean_up(folder: Path, record: Mapping[str, Any]) -> None:
+    if START_FOLDER in record["subfolders"]:
         remove_model_files(folder / START_FOLDER)
-    if record["result"].get("adapted"):
+    if ADAPTED_FOLDER in record["subfolders"] and record["result"].get("adapted"):
         remove_model_files(folder / ADAPTED_FOLDER)
+    (folder / STATE_FILE).unlink(missing_ok=True)
 
 
 def _finished_result(folder: RunFolder, record: Mapping[str, Any]) -> Any:
@@ -284,6 +300,8 @@ def _finished_result(folder: RunFolder, record: Mapping[str, Any]) -> Any:
         read_model_files(folder.path)
     except InputError as error:
         raise InputError(f"{error} To train it anew, choose another --out.") from error
+    if folder.writes and folder.state_file.exists():  # it was killed while it cleaned up
+        _clean_up(folder.path, record)
     say(f"{folder.path} is finished already")
     return record["result"]
 

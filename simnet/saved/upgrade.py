@@ -41,7 +41,8 @@ def run(record: Document) -> Document:
     if own.get("adapt"):
         implied["left_open"] = ["index", "guidance", "consensus"]
     # It doesn't say which flags were typed, and keeps no copy of the model that it began from.
-    return record | {"settings": implied | own, "given": None}
+    subfolders = ["adapted"] if own.get("adapt") else []
+    return record | {"settings": implied | own, "given": None, "subfolders": subfolders}
 
 
 def model(document: Document, arrays: Tensors) -> tuple[Document, Tensors]:

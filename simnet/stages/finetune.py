@@ -11,7 +11,6 @@ from simnet.objectives.captioning import CaptionNetwork, captioning_task
 from simnet.objectives.end_to_end import encoder_to_train
 from simnet.objectives.self_critical import self_critical_stages
 from simnet.parts.model import CAPTIONER, Model
-from simnet.runtime import Precision
 from simnet.saved.model_files import read_weights
 from simnet.saved.models import PARTS
 from simnet.saved.recorded import starting_model
@@ -34,26 +33,25 @@ def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     """Leave the best captioner in `config.out`, and return the result that run.json records."""
     precision = start_run(config)
     plugin_code(config)  # this refuses unknown names before any long work
-    if init := starting_model(config):
+    init = starting_model(config)  # usually the tower that pretraining left
+    if init:
         check_fits(config, init)
-        _say_start(config, init)
-    else:
-        say("Starting from random weights")
+    _say_start(config, init)
 
-    data = load_training_data(config, precision, init)  # with their features
+    # The captions, and each image's features from the encoder.
+    data = load_training_data(config, precision, init)
     config = fitted_to_data(config, data)
     start = first_model(config, data, init)
+    validator = Validator(config, data, precision)
 
     def train(folder: RunFolder) -> dict[str, Any]:
-        validator = Validator(config, data, precision)
         adaptation = Adaptation(config, validator, init, folder) if init and config.adapt else None
-        untrained = start.with_model(with_requested_parts(start.model, config, data, init))
-        model, facts = train_decoder(
-            config, data, untrained, validator, precision, folder, on_epoch
-        )
+        untrained = with_requested_parts(start.model, config, data, init)
+        model, facts = train_decoder(start.with_model(untrained), validator, folder, on_epoch)
         if adaptation:
             return facts | adaptation.keep_the_better(model)
 
+        # Beam search captions the validation images, with any guides and rerankers.
         model, validation = with_best_search(model, validator, config.left_open)
         folder.write_model(validator.calibrated(model, validation))
         return validation.metrics | facts
@@ -79,32 +77,27 @@ def with_requested_parts(
     model: Model, config: FinetuneConfig, data: TrainingData, init: Model | None
 ) -> Model:
     """With the run's search, and the guides and rerankers that its settings ask for."""
-    kept = {type(model.input_source)}  # the decoder reads that part, so it can't be replaced
-    for kind in (kind for kind in PARTS.values() if kind not in kept):
-        model = model.with_parts(**kind.requested(config, data.training_set))
+    for kind in PARTS.values():
+        if not isinstance(model.input_source, kind):  # the decoder has learned to read that one
+            model = model.with_parts(**kind.requested(config, data.training_set))
     recipe = {"objective": config.objective, "selection_metric": config.selection_metric}
-    return replace(
-        model, search=config.search, recipe=recipe | ({"start": init.kind} if init else {})
-    )
+    if init:
+        recipe["start"] = init.kind
+    return replace(model, search=config.search, recipe=recipe)
 
 
 def train_decoder(
-    config: FinetuneConfig,
-    data: TrainingData,
-    start: Start,
-    validator: Validator,
-    precision: Precision,
-    folder: RunFolder,
-    on_epoch: OnEpoch,
+    start: Start, validator: Validator, folder: RunFolder, on_epoch: OnEpoch
 ) -> tuple[Model, dict[str, Any]]:
     """By cross-entropy, and then by any self-critical epochs. Returns the best epoch's model."""
+    config, data = validator.config, validator.data
     model, encoder = encoder_to_train(start.model, config)
     subfolder = ADAPTED_FOLDER if config.adapt else "."
 
     def save_best(network: CaptionNetwork) -> None:
         folder.write_model(model.with_weights(network.stored_weights()), subfolder)
 
-    task = captioning_task(config, data, start, encoder, precision)
+    task = captioning_task(config, data, start, encoder, validator.precision)
     task = replace(task, validate=validator.of_each_epoch(model), save_best=save_best)
     stages = [(task, config.training), *self_critical_stages(config, data, model, task)]
     history, best = fit(stages, folder, on_epoch)
@@ -114,13 +107,11 @@ def train_decoder(
     return replace(model.with_weights(weights), is_finished=True), history.facts(task.model.tower)
 
 
-def _say_start(config: FinetuneConfig, init: Model) -> None:
+def _say_start(config: FinetuneConfig, init: Model | None) -> None:
+    if not init:
+        return say("Starting from random weights")
     brought = ["its decoder's weights"] if init.weights else []
-    brought += [
-        f"its {name}"
-        for name, part in init.parts.items()
-        if part.IS_INHERITED or name == init.reads
-    ]
+    brought += [f"its {name}" for name in init.inherited_parts]
     state = "unfinished " if unfinished_run(init.folder, init.is_finished) else ""
     kind = "captioner" if init.kind == CAPTIONER else "pretrained model"
     say(f"Starting from the {state}{kind} in {config.init}, with {' and '.join(brought)}")

@@ -107,12 +107,11 @@ def check_fits(config: FinetuneConfig, init: Model) -> None:
 def _with_inherited(model: Model, init: Model) -> Model:
     if init.weights:
         init.decoder("float32")  # this checks the weights' shapes
-    kept = {n: part for n, part in init.parts.items() if part.IS_INHERITED or n == init.reads}
     return replace(
         model,
         weights=init.weights,
         encoder_weights=init.encoder_weights,
-        parts={**kept, **model.parts},
+        parts={**init.inherited_parts, **model.parts},
         reads=init.reads,
     )
 

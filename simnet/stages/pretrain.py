@@ -1,14 +1,12 @@
 """Pretraining: from images and their captions to a model that knows how alike two images are."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.quadruples.building import cluster_images, load_quadruples
-from data_tools.quadruples.files import Quadruples, read_quadruples, write_quadruples
+from data_tools.quadruples.files import Quadruples, read_quadruples
 from simnet.config.commands import PretrainConfig
 from simnet.hosts import on_all_hosts
 from simnet.objectives.pretraining import chosen_objectives
@@ -28,19 +26,24 @@ def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
     objectives = chosen_objectives(config.objective)
     trains_towers = objectives[-1].trains_towers
 
-    data = load_training_data(config, precision, with_regions=trains_towers)  # with their features
+    # The captions, and each image's features from the encoder.
+    data = load_training_data(config, precision, with_regions=trains_towers)
     config = as_loaded(config, data)
     start = first_model(config, data)
 
     def train(folder: RunFolder) -> dict[str, Any]:
-        quadruples = (
-            _kept_in(folder, partial(build_quadruples, config, data)) if trains_towers else None
-        )
+        quadruples = None
+        if trains_towers:
+            quadruples = _from_before_a_stop(folder) or build_quadruples(config, data)
+            folder.write_quadruples(quadruples)
+
+        # The paper's objective trains the network: two towers, and a head that predicts ψ.
         pretraining = Pretraining(config, data, quadruples, precision, folder, on_epoch)
         model, result = replace(start.model, recipe={"objective": config.objective}), {}
         for objective in objectives:
             model, figures = objective.fit(pretraining, start.with_model(model))
             result.update(figures)
+
         folder.write_model(replace(model, is_finished=True))
         return result
 
@@ -49,19 +52,14 @@ def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
 
 def build_quadruples(config: PretrainConfig, data: TrainingData) -> Quadruples:
     """k-means on the features, pairs inside and across its clusters, and their cos and ψ."""
-    clusters = cluster_images(data.vectors, data.training, config.quadruples)
+    features, settings = data.vectors, config.quadruples
+    clusters = cluster_images(features, data.training, settings)
     names, captions = [example.name for example in data.examples], data.captions.words
-    return load_quadruples(
-        names, data.vectors, captions, data.training, clusters, config.quadruples
-    )
+    return load_quadruples(names, features, captions, data.training, clusters, settings)
 
 
-def _kept_in(folder: RunFolder, build: Callable[[], Quadruples]) -> Quadruples:
-    """A stopped run goes on with the quadruples that it began with."""
+def _from_before_a_stop(folder: RunFolder) -> Quadruples | None:
     if folder.state_file.exists():
         with suppress(InputError):
             return read_quadruples(folder.path / QUADRUPLES_FILE)
-    quadruples = build()
-    if folder.writes:
-        write_quadruples(folder.path / QUADRUPLES_FILE, quadruples)
-    return quadruples
+    return None

@@ -72,7 +72,8 @@ def fit(
     """
     trainers: list[Trainer] = []
     for task, config in stages:
-        trainers += [Trainer(task, config, *trainers[-1:])] if config.epochs else []
+        if config.epochs:
+            trainers.append(Trainer(task, config, before=trainers[-1] if trainers else None))
     plan = [(each, number) for each in trainers for number in range(each.config.epochs)]
     state, history = _resume(folder, trainers[0])  # all stages' states have one shape
     saved_at, best = time.monotonic(), None
@@ -105,8 +106,9 @@ def fit(
             with progress_bar(title, steps, done) as advance:
                 for state in trainer.finish_epoch(state) if done < steps else ():  # noqa: B020
                     _check_finite(state.loss_sum, state, folder)
-                    advance(-done + (done := int(state.step) - first))
-                    figures = _figures(trainer, state, -totals + (totals := _totals(state)))
+                    advance(int(state.step) - first - done)
+                    figures = _figures(trainer, state, _totals(state) - totals)
+                    done, totals = int(state.step) - first, _totals(state)
                     curves.add_steps({"step": step_of_run(), **figures})
                     signal = _agree(received())
                     if signal or time.monotonic() - saved_at > 60 * trainer.config.save_minutes:

@@ -24,9 +24,13 @@ def make_optimizer(
     def matrices(weights: optax.Params) -> optax.Params:
         return jax.tree.map(lambda weight: weight.ndim > 1, weights)
 
-    parts = [optax.stateless(clip)] if config.clip_norm else []
-    parts += [optax.scale_by_adam()] if config.optimizer == "adam" else []
-    parts += [optax.add_decayed_weights(config.weight_decay, matrices)] * bool(config.weight_decay)
+    parts = []
+    if config.clip_norm:
+        parts.append(optax.stateless(clip))
+    if config.optimizer == "adam":
+        parts.append(optax.scale_by_adam())
+    if config.weight_decay:
+        parts.append(optax.add_decayed_weights(config.weight_decay, matrices))
     groups = {str(rate): optax.scale(-rate) for rate in rates.values()}
     return optax.chain(*parts, optax.partition(groups, {n: str(r) for n, r in rates.items()}))
 

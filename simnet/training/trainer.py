@@ -60,7 +60,7 @@ class Task(Generic[Network]):
     """Factors on the learning rate for weights whose names begin so. 0 freezes them."""
 
 
-# A CPU gains from several steps in a call too: each call faults its scratch memory in anew.
+# A CPU gains from several steps in a call too: each call allocates its scratch memory anew.
 _STEPS_ON_CPU, _STEPS_ON_ACCELERATOR = 8, 32
 _MOST_BYTES_IN_A_CALL = 2**26
 _RESIDENT_SHARE = 0.4  # of a device's memory
@@ -131,7 +131,7 @@ class Trainer(Generic[Network]):
         return with_weights(self.task.model, jax.tree.map(np.array, state.weights))
 
     def finish_epoch(self, state: TrainState) -> Iterator[TrainState]:
-        """Yield the state after each call. Each is spent when the next is asked for."""
+        """Yield the state after each call. The next call overwrites its arrays."""
         epoch, done = divmod(int(state.step), self.steps_per_epoch)
         batches = {
             name: spread(array, self._mesh.size, NO_ITEM)

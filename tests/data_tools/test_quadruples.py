@@ -97,7 +97,7 @@ def test_impossible_counts_are_refused(settings, message):
 def test_the_cache_is_reused_until_an_input_changes(cache, capsys):
     def was_built(**changes):
         build(**changes)
-        return "Scoring" in capsys.readouterr().err
+        return "Building" in capsys.readouterr().err
 
     assert [was_built(), was_built()] == [True, False]
     (file,) = cache.iterdir()

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.scenes import write_scenes
@@ -18,8 +19,9 @@ from simnet.config.model import ModelConfig
 from simnet.decoding.sampling import log_likelihood
 from simnet.models.kernels.packing import pack
 from simnet.objectives.captioning import cross_entropy
+from simnet.saved.models import read_model
 from tests.simnet.models.random_decoders import random_batch, random_decoder
-from tests.toy import TINY, forget_plugins
+from tests.toy import ANIMALS, COLOURS, TINY, forget_plugins
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 MGU = "--plugin", EXAMPLES / "minimal_gated_unit.py"
@@ -97,6 +99,67 @@ def test_an_objective_and_a_metric_are_used_and_recorded(toy, simnet_json, refus
     assert "the plug-in code: fingerprint" in refusal(*own, *plugins)
     forget_plugins()
     assert "recall" not in simnet_json("evaluate", "--model", tmp_path / "a")
+
+
+def test_a_pretraining_objective_has_its_own_flags_and_finetune_starts_from_it(
+    toy, simnet, simnet_json, refusal, tmp_path
+):
+    plugin, first = ("--plugin", EXAMPLES / "psi_contrastive.py"), tmp_path / "first"
+    command = "pretrain", *plugin, *toy, *TINY, "--contrast-temperature", 0.2, "--out", first
+    assert "without --objective psi-contrastive" in refusal(*command)
+    assert "Cosines are divided by this" in simnet("pretrain", *plugin, "--help")[1]
+    result = simnet_json(*command, "--objective", "psi-contrastive", "--epochs", 4)
+    losses = [json.loads(row)["loss"] for row in (first / "metrics.jsonl").open()]
+    assert losses[-1] < 0.95 * losses[0]
+    assert result["val_loss"] > 0
+    assert "contrast_temperature = 0.2" in (first / "config.toml").read_text()
+
+    forget_plugins()
+    flags = *TINY, "--epochs", 1, "--learning-rate", 0, "--out", tmp_path / "second"
+    simnet_json("finetune", "--init", first, *flags)
+    np.testing.assert_equal(read_model(tmp_path / "second").weights, read_model(first).weights)
+
+
+def test_a_whole_decoder_learns_to_caption_in_its_own_tokens(toy, simnet_json, refusal, tmp_path):
+    plugin = "--plugin", EXAMPLES / "byte_decoder.py"
+    flags = *toy, *TINY, "--decoder", "bytes", "--epochs", 20, "--batch-size", 12, "--out", tmp_path
+    simnet_json("finetune", *plugin, "--from-scratch", *flags, "--index", "learned")
+    rows = simnet_json("evaluate", "--model", tmp_path, *plugin, "--per-image")["per_image"]
+    wanted = (f"{COLOURS[n % 3]} {ANIMALS[n % 4]}" for n in range(72, 96))
+    assert sum(words in row["caption"] for words, row in zip(wanted, rows, strict=True)) >= 22
+    forget_plugins()
+    assert "no decoder called 'bytes'" in refusal("evaluate", "--model", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_whole_decoder_can_be_pretrained_and_trained_self_critically(toy, simnet_json, tmp_path):
+    plugin, first = ("--plugin", EXAMPLES / "byte_decoder.py"), tmp_path / "first"
+    simnet_json("pretrain", *plugin, *toy, *TINY, "--decoder", "bytes", "--out", first)
+    flags = *TINY, "--epochs", 1, "--self-critical-epochs", 1, "--out", tmp_path / "second"
+    simnet_json("finetune", *plugin, "--init", first, *flags)
+    before, after = (read_model(tmp_path / name).weights for name in ("first", "second"))
+    assert 0 < np.abs(before["see.kernel"] - after["see.kernel"]).max() < 0.2
+
+
+def test_a_reranker_sees_the_picture_and_the_captions_as_text(simnet_json, tmp_path):
+    colours = [COLOURS[number % 3] for number in range(60)]
+    for number, colour in enumerate(colours):
+        Image.new("RGB", (9 + number, 9), colour).save(tmp_path / f"{number}.png")
+    rows = (f"{number}.png,{colour}" for number, colour in enumerate(colours))
+    (tmp_path / "captions.csv").write_text("\n".join(["image,caption", *rows]))
+    # The decoder can't tell the pictures apart, so only the reranker can.
+    extend.register_encoder("flat", image_size=4, width=3)(lambda pixels: np.ones((len(pixels), 3)))
+    flags = "--plugin", EXAMPLES / "colour_check.py", "--data", tmp_path
+    recipe = "--encoder", "flat", *TINY, "--epochs", 8, "--reranker", "colour-check"
+    simnet_json("finetune", "--from-scratch", *flags, *recipe, "--out", tmp_path / "run")
+
+    def captions(*more):
+        pictures = (tmp_path / f"{number}.png" for number in range(3))
+        rows = simnet_json("caption", "--model", tmp_path / "run", *flags[:2], *more, *pictures)
+        return [row["caption"] for row in rows]
+
+    assert captions() == list(COLOURS)
+    assert len(set(captions("--plain"))) == 1
 
 
 def test_a_metric_is_the_mean_of_its_images_and_gets_an_interval(tmp_path):

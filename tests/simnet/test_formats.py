@@ -53,7 +53,7 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("scratch")
 
 
-@pytest.mark.parametrize("name", ["captioner-1", "captioner-2"])
+@pytest.mark.parametrize("name", ["captioner-1", "captioner-2", "captioner-3"])
 def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
     features = FeatureFile(DATA[3])
     captioner = Captioner.load(SAMPLES / name, precision="float32")
@@ -65,13 +65,17 @@ def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
     assert all(found[sample["image"]][0].text == sample["caption"] for sample in samples)
 
 
-@pytest.mark.parametrize("kind", ["learned", "distilled"])
-def test_an_index_of_version_1_gives_the_captions_that_it_gave(kind):
-    model, features = SAMPLES / f"{kind}-memory-1", FeatureFile(DATA[3])
+@pytest.mark.parametrize("name", ["learned-memory-1", "distilled-memory-1", "topics-2", "export-3"])
+def test_a_model_with_an_index_gives_the_captions_that_it_gave(name):
+    model, features = SAMPLES / name, FeatureFile(DATA[3])
     samples = json.loads((model / "samples.json").read_text())
     rows = features.read([sample["image"] for sample in samples]).values
     found = Captioner.load(model, precision="float32").caption_features(rows)
     assert [best.text for (best,) in found] == [sample["caption"] for sample in samples]
+    for (best,), sample in zip(found, samples, strict=True):
+        assert "confidence" not in sample or best.confidence == pytest.approx(
+            sample["confidence"], abs=1e-3
+        )
 
 
 def test_an_ablation_of_version_1_keeps_its_rows(simnet, tmp_path):
@@ -139,6 +143,12 @@ def test_a_stopped_run_of_version_2_keeps_its_epochs_and_its_curve(simnet, tmp_p
     for name in ("metrics.jsonl", "steps.jsonl"):
         before, after = ((each / name).read_text() for each in (sample, out))
         assert (after.startswith(before), len(after) > len(before)) == (True, True)
+
+
+def test_a_stopped_run_of_version_3_goes_on_from_its_own_folder(simnet_json, tmp_path):
+    out = shutil.copytree(SAMPLES / "stopped-run-3", tmp_path / "run")
+    result = simnet_json("finetune", *DATA, "--init", "/gone/pretrained", *RECIPE[2:], "--out", out)
+    assert result["samples"] == read_run(SAMPLES / "captioner-3")["result"]["samples"]
 
 
 MARKED = "--data", SAMPLES / "toy/marked.csv", *DATA[2:], "--precision", "float32"

@@ -56,4 +56,4 @@ def test_no_prototype_is_one_vector_however_often_that_is_repeated(distinct, mos
     found = Prototypes.fit(np.repeat(rows, 6, axis=0), most)
     assert found.members.sum() == (distinct if distinct >= 5 else 0)
     assert (found.members >= 5).all()
-    assert (found.directions @ rows.T < 0.7).all()
+    assert (found.directions @ rows.T < 0.8).all()

@@ -76,7 +76,9 @@ def test_held_out_captions_change_no_prediction(guided, toy, simnet_json, tmp_pa
 
 @pytest.mark.slow
 def test_a_distilled_index_holds_no_image_and_no_caption(toy, simnet_json, tmp_path):
-    result = simnet_json("finetune", *toy, *UNTRAINED, "--index", "distilled", "--out", tmp_path)
+    result = simnet_json(
+        "finetune", *toy, *UNTRAINED[:-2], "--index", "distilled", "--out", tmp_path
+    )
     assert not any(
         name.startswith(("index.keys", "index.captions")) for name in read_weights(tmp_path)
     )
