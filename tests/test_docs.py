@@ -12,7 +12,12 @@ from simnet.vqa import config
 
 ROOT = Path(__file__).parents[1]
 OF_OTHER_PROGRAMS = {"--help", "--array", "--logdir", "--include", "--gpus-per-task", "--pty"}
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("checkpoints/shipped/*.md")]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "benchmarks/README.md",
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("checkpoints/shipped/*.md"),
+]
 
 
 def anchors(page):
