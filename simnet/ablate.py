@@ -3,20 +3,23 @@
 import sys
 from collections.abc import Sequence
 
-from simnet.cli import parse, print_json, print_table, run_command
+from simnet.cli import parse, print_json, print_table, run_command, show
 from simnet.config.ablation import AblateConfig
 
 
 def main(arguments: Sequence[str]) -> None:
     config = parse("ablate", AblateConfig, arguments)
-    from simnet.reports.comparison import cells  # these take seconds, which --help must not
+    from simnet.reports.comparison import tables  # these take seconds, which --help must not
     from simnet.stages import ablate
 
     summaries, failed = ablate.compare(config)
     if config.json:
         print_json(ablate.as_result(summaries))
     elif summaries:
-        print_table(cells(summaries))
+        for number, table in enumerate(tables(summaries)):
+            if number:
+                show()
+            print_table(table)
     ablate.check_finished(failed)
 
 

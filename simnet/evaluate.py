@@ -7,6 +7,7 @@ from typing import Any
 from data_tools.metrics.display import MAIN_MEASURES, MEASURE_TITLES, spell, spell_count, title
 from simnet.cli import parse, percent, print_json, print_table, run_command, show
 from simnet.config.evaluation import EvaluateConfig
+from simnet.reports.notes import model_notes
 from simnet.stages import run_stage
 
 
@@ -74,14 +75,7 @@ def _print_model_traits(result: dict[str, Any]) -> None:
 
 
 def _notes(result: dict[str, Any]) -> list[str]:
-    notes = []
-    if run := result.get("unfinished_run"):
-        notes.append(
-            f"The run is unfinished: it stopped at epoch {run['epochs_done']} of {run['epochs']}."
-        )
-    if seen := result.get("seen_in_training"):
-        fate = "were scored" if result["split"] == "train" else "were left out"
-        notes.append(f"Images that the model was trained on {fate}: {seen:,}.")
+    notes = model_notes(result)
     if missing := result.get("missing_from_baseline"):
         notes.append(f"Images that the baseline has no caption for were left out: {missing:,}.")
     if result["tokens"] == "character":

@@ -42,13 +42,13 @@ def _read_file(path: Path) -> dict[int | str, set[str]]:
     document = read_json(path)
     try:
         names = {each["id"]: each["name"].strip().lower() for each in document["categories"]}
-        by_id: dict[object, set[str]] = {image["id"]: set() for image in document["images"]}
+        by_id = {str(image["id"]): set[str]() for image in document["images"]}
         for annotation in document["annotations"]:
             # A file that was cut down to some images often keeps all annotations.
-            by_id.get(annotation["image_id"], set()).add(names[annotation["category_id"]])
-        by_image = {_key(str(image)): objects for image, objects in by_id.items()}
+            by_id.get(str(annotation["image_id"]), set()).add(names[annotation["category_id"]])
+        by_image = {_key(image): objects for image, objects in by_id.items()}
         named = (image for image in document["images"] if "file_name" in image)
-        return by_image | {_key(image["file_name"]): by_id[image["id"]] for image in named}
+        return by_image | {_key(image["file_name"]): by_id[str(image["id"])] for image in named}
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"--objects {path} is not in the format of COCO's instances_val2014.json. It needs "

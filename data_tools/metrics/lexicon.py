@@ -3,14 +3,14 @@
 Both are learned from how the references of one image agree, so they hold for any language. If one
 person writes "giraffe", the next nearly always does too, which is not so for "large" or "with".
 And people choose between "couch" and "sofa": the two often stand in different references of one
-image, and hardly ever in the same one. English also has a list of function words, and WordNet.
+image, and hardly ever in the same one. English has a list of function words, and WordNet too.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Float64
+from jaxtyping import Bool, Float64
 from numpy import ndarray
 from scipy.sparse import csr_array
 
@@ -56,8 +56,8 @@ class Lexicon:
         vocabulary = sorted(set(terms.values()))
         counts = _Counts(_uses(captions, terms, vocabulary), np.array(list(map(len, images))))
 
-        is_function = counts.find_function_words(by_frequency_alone=not is_english)
-        self._function_terms = {vocabulary[place] for place in np.flatnonzero(is_function)}
+        learned = [] if is_english else np.flatnonzero(counts.find_function_words()).tolist()
+        self._function_terms = {vocabulary[place] for place in learned}
         self._weights = dict(zip(vocabulary, counts.weights().tolist(), strict=True))
         self._near_synonyms = defaultdict(set)
         for first, second in counts.find_near_synonyms():
@@ -147,13 +147,11 @@ class _Counts:
             seen + _USES_OF_THE_GUESS
         )
 
-    def find_function_words(self, by_frequency_alone: bool) -> ndarray:
+    def find_function_words(self) -> Bool[ndarray, " terms"]:
         """With one caption for each image, there is nothing but frequency to go by."""
         is_common = (self._uses >= _COMMON_USES) & (self._shares > _COMMON_SHARE)
         if not self._has_pairs:
-            return (
-                is_common & (self._shares > _FUNCTION_SHARE_OF_LONE_CAPTIONS) & by_frequency_alone
-            )
+            return is_common & (self._shares > _FUNCTION_SHARE_OF_LONE_CAPTIONS)
         says_little = self._repeated < _TELLING_LIFT * self._shares
         return is_common & says_little & (self._agreement < _TELLING_AGREEMENT)
 

@@ -64,13 +64,3 @@ def on_every_core(function: Callable[[ndarray], ndarray], rows: ndarray) -> ndar
     threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with ThreadPoolExecutor(threads) as pool:
         return np.concatenate(list(pool.map(function, chunks)))
-
-
-def mean_over_images(name: str, function: Callable[..., float], _: object) -> Metric:
-    """The metric that averages `function(caption, references)`, which takes lists of tokens."""
-
-    def statistics(submission: Submission) -> Statistics:
-        pairs = zip(submission.tokens, submission.truth.reference_tokens, strict=True)
-        return np.array([(function(*pair), 1) for pair in pairs], np.float64)
-
-    return Metric((name,), statistics)

@@ -19,7 +19,7 @@ OTHER_NAMES = {
     "motorcycle": "motorbike, motor bike, motor cycle, dirt bike, moped, scooter",
     "airplane": "plane, aeroplane, aircraft, jet, airliner, jetliner, biplane, seaplane",
     "bus": "busses, minibus, double decker",
-    "train": "locomotive, tram, trolley, streetcar, train car, rail car, subway car, cable car",
+    "train": "locomotive, tram, trolley, streetcar, train car, rail car, railway car, subway car",
     "truck": "pickup, lorry, firetruck, fire engine",
     "boat": "ship, sailboat, motorboat, speedboat, rowboat, canoe, kayak, yacht, ferry, barge",
     "traffic light": "traffic signal, stop light, stoplight, street light, streetlight",
@@ -106,7 +106,8 @@ NO_OBJECTS = """
     train track, train station, train platform, train yard, bus stop, bus station, bike lane,
     bike rack, bike path, ski slope, ski lift, ski resort, ski pole, ski run, ski gear, ski jump,
     jet ski, toilet paper, flower bed, river bed, truck bed, mouse pad, book shelf, book shelves,
-    ball park, ball game, ball field, ball cap, at bat, to bat, family room, remote area
+    ball park, ball game, ball field, ball cap, at bat, to bat, family room, remote area,
+    head phone, ear phone, phone booth, telephone booth, telephone pole
 """
 """Phrases in which an object's name stands for something else."""
 

@@ -3,7 +3,7 @@
 An object is there if a reference names it or, where there are labels, if it is labelled.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -35,6 +35,11 @@ def named_objects(tokens: Tokens) -> list[str]:
                     found.append(name)
                 break
     return found
+
+
+def invented_objects(submission: Submission) -> list[set[str]]:
+    """For each image, the objects that its caption names and that are not there."""
+    return [set(mentions) - present for mentions, present in _mentioned_and_present(submission)]
 
 
 def _is_colour(phrase: Phrase, tokens: Tokens, place: int) -> bool:
@@ -79,19 +84,23 @@ def _plural(noun: str) -> str:
     return f"{noun}s"
 
 
-def _row(caption: Tokens, references: Sequence[Tokens], labels: frozenset[str]) -> list[int]:
-    present = {name for reference in references for name in named_objects(reference)}
-    present |= labels & OTHER_NAMES.keys()
-    mentions = named_objects(caption)
-    invented = sum(name not in present for name in mentions)
-    recalled = len(present.intersection(mentions))
-    return [invented > 0, 1, invented, len(mentions), recalled, len(present)]
-
-
 def _statistics(submission: Submission) -> Statistics:
+    rows = []
+    for mentions, present in _mentioned_and_present(submission):
+        invented = sum(name not in present for name in mentions)
+        recalled = len(present.intersection(mentions))
+        rows.append([invented > 0, 1, invented, len(mentions), recalled, len(present)])
+    return np.array(rows, np.float64)
+
+
+def _mentioned_and_present(submission: Submission) -> Iterator[tuple[list[str], set[str]]]:
     truth = submission.truth
-    labels = [truth.objects.get(image, frozenset()) for image in truth.images]
-    return np.array(list(map(_row, submission.tokens, truth.reference_tokens, labels)), np.float64)
+    for image, caption, references in zip(
+        truth.images, submission.tokens, truth.reference_tokens, strict=True
+    ):
+        present = {name for reference in references for name in named_objects(reference)}
+        present |= OTHER_NAMES.keys() & truth.objects.get(image, ())
+        yield named_objects(caption), present
 
 
 CHAIR = Metric(

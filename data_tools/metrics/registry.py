@@ -21,15 +21,7 @@ METRICS: tuple[str, ...] = tuple(name for metric in STANDARD for name in metric.
 """COCO's seven, which `score` computes unless others are asked for."""
 
 _BUILT_IN = (*STANDARD, CONTENT, CHAIR, *WORDING)
-
-
-class _Registry(Registry[Metric]):
-    def add(self, name: str, entry: Any, defined_by: Any) -> None:
-        """`simnet.extend` passes a function that builds the metric."""
-        super().add(name, entry if isinstance(entry, Metric) else entry(None, None), defined_by)
-
-
-REGISTRY = _Registry("metric", {name: each for each in _BUILT_IN for name in each.names})
+REGISTRY = Registry[Metric]("metric", {name: each for each in _BUILT_IN for name in each.names})
 
 
 def register_metric(name: str, *, lower_is_better: bool = False) -> Callable[[Function], Function]:

@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from data_tools.errors import InputError
 from data_tools.io.text_files import read_text, write_table
 from data_tools.metrics import METRICS, Scores
 from data_tools.metrics.across_seeds import Runs
+from data_tools.metrics.display import MEASURE_TITLES, scale
+
+COLUMNS = (*METRICS, *MEASURE_TITLES)
+"""The metrics that a row can have. It lacks those that were undefined, or not computed."""
 
 _GROUPS = 20
 
@@ -63,8 +68,15 @@ class Row:
 
     @classmethod
     def of(cls, arm: Arm, facts: Facts, scores: Scores) -> "Row":
-        groups = {n: [100 * v for v in values] for n, values in scores.by_group(_GROUPS).items()}
-        return cls(arm, facts, {name: 100 * value for name, value in scores.corpus.items()}, groups)
+        corpus, groups = scores.corpus, scores.by_group(_GROUPS)
+        defined = [name for name in COLUMNS if not math.isnan(corpus.get(name, math.nan))]
+        names = dict.fromkeys([*defined, "CIDEr"])  # rows are compared by it, so it always stays
+        return cls(
+            arm,
+            facts,
+            {name: scale(name) * corpus[name] for name in names},
+            {name: [scale(name) * value for value in groups[name]] for name in names},
+        )
 
 
 def runs_of(rows: Iterable[Row], arm: Arm, metric: str) -> Runs:
@@ -95,30 +107,37 @@ def add_row(path: Path, row: Row) -> None:
         write_rows(path, _last_of_each_run([*read_rows(path), row]))
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
-    header = [field.name for kind in (Arm, Facts) for field in fields(kind)]
-    header += [*METRICS, *(f"{name}_by_group" for name in METRICS)]
-    write_table(
-        path, [header, *map(_cells, sorted(rows, key=lambda r: (str(r.arm), r.facts.seed)))]
-    )
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    names = [name for name in COLUMNS if name in METRICS or any(name in r.scores for r in rows)]
+    facts = [field.name for kind in (Arm, Facts) for field in fields(kind)]
+    # Two measures are facts too, and have one column for both.
+    header = list(dict.fromkeys([*facts, *names, *(f"{name}_by_group" for name in names)]))
+    records = map(_record, sorted(rows, key=lambda row: (str(row.arm), row.facts.seed)))
+    write_table(path, [header, *([record.get(key, "") for key in header] for record in records)])
 
 
 def _last_of_each_run(rows: Iterable[Row]) -> list[Row]:
     return list({(row.arm, row.facts.seed): row for row in rows}.values())
 
 
-def _cells(row: Row) -> Sequence[object]:
-    facts = ("" if value != value else round(value, 2) for value in astuple(row.facts))
-    scores = (round(row.scores[name], 3) for name in METRICS)
-    groups = (json.dumps([round(value, 1) for value in row.by_group[name]]) for name in METRICS)
-    return [*astuple(row.arm), *facts, *scores, *groups]
+def _record(row: Row) -> dict[str, object]:
+    record: dict[str, object] = asdict(row.arm)
+    for name, value in row.scores.items():
+        record[name] = round(value, 3)
+        record[f"{name}_by_group"] = json.dumps([round(each, 1) for each in row.by_group[name]])
+    for name, value in asdict(row.facts).items():
+        record[name] = "" if math.isnan(value) else round(value, 2)
+    return record
 
 
 def _parse(cells: dict[str, str]) -> Row:
+    if None in cells.values():
+        raise ValueError("the row is cut short")
     facts = (field.type(cells[field.name] or "nan") for field in fields(Facts))  # type: ignore[operator]
+    names = [name for name in COLUMNS if name == "CIDEr" or cells.get(f"{name}_by_group")]
     return Row(
         Arm(*(cells[field.name] for field in fields(Arm))),
         Facts(*facts),
-        {name: float(cells[name]) for name in METRICS},
-        {name: list(map(float, json.loads(cells[f"{name}_by_group"]))) for name in METRICS},
+        {name: float(cells[name]) for name in names},
+        {name: list(map(float, json.loads(cells[f"{name}_by_group"]))) for name in names},
     )

@@ -8,6 +8,7 @@ from jaxtyping import Float64
 from numpy import ndarray
 
 from data_tools.errors import InputError
+from data_tools.io.progress import warn
 from data_tools.metrics import significance
 from data_tools.metrics.frequencies import Frequencies
 from data_tools.metrics.inputs import GroundTruth, Submission
@@ -15,8 +16,6 @@ from data_tools.metrics.metric import Metric
 from data_tools.metrics.registry import METRICS, REGISTRY, check_metrics
 from data_tools.text.language import usual_unit
 from data_tools.tokenizer import TokenUnit
-
-METRIC_BUILDERS = REGISTRY
 
 
 class Scores:
@@ -118,6 +117,8 @@ def score(
     images' references, as in COCO's evaluation, unless `frequencies` supplies others.
     """
     _check_request(candidates, references, metrics)
+    if "CIDEr" in metrics and len(candidates) == 1 and frequencies is None:
+        warn("CIDEr is undefined for one image alone. Supply frequencies from more images.")
     scored = {image: references[image] for image in sorted(candidates, key=str)}
     unit = unit or usual_unit(text for texts in scored.values() for text in texts)
     truth = GroundTruth(scored, unit, frequencies=frequencies)

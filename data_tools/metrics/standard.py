@@ -1,6 +1,5 @@
 """COCO's seven metrics, as entries of the registry."""
 
-from data_tools.io.progress import warn
 from data_tools.metrics.bleu import Bleu
 from data_tools.metrics.cider import Cider
 from data_tools.metrics.frequencies import count_frequencies
@@ -28,8 +27,6 @@ def _cider(submission: Submission) -> Statistics:
     corpus, frequencies = submission.corpus, submission.truth.frequencies
     if frequencies is None:
         frequencies = count_frequencies(corpus, submission.reference_starts)
-        if frequencies.images == 1:
-            warn("CIDEr is undefined for one image alone. Supply frequencies from more images.")
     return on_every_core(Cider(corpus, frequencies).statistics, submission.comparisons)
 
 

@@ -10,6 +10,7 @@ from data_tools.metrics.metric import Metric
 from data_tools.metrics.significance import Statistics
 from data_tools.text.endings import count_dangling
 
+_COMMONEST_LISTED = 5
 # Pronouns are left out, since "his" and "her" are said of animals too.
 _WORDS_BY_GENDER = {
     "female": """woman women girl girls lady ladies mother mothers mom daughter daughters sister
@@ -19,6 +20,15 @@ _WORDS_BY_GENDER = {
         males""",
 }
 _GENDERS = {word: gender for gender, words in _WORDS_BY_GENDER.items() for word in words.split()}
+
+
+def commonest_captions(submission: Submission) -> list[tuple[str, int]]:
+    """The few captions that most images share, each with their number. Spelling doesn't count."""
+    captions = [tuple(tokens) for tokens in submission.tokens]
+    texts = (submission.captions[image] for image in submission.truth.images)
+    spellings = dict(zip(captions, texts, strict=True))
+    counts = Counter(captions).most_common(_COMMONEST_LISTED)
+    return [(spellings[caption], count) for caption, count in counts if count > 1]
 
 
 def _gender_errors(submission: Submission) -> Statistics:

@@ -18,7 +18,21 @@ from simnet.config.settings import Settings, hints_of
 from simnet.hosts import HostsConfig
 
 MAX_RUNS = 10_000
+_USUAL_COLUMNS = ("B-4", "M", "R", "C")
 HEADERS = dict(zip(PSI_METRICS, ("B-1", "B-2", "B-3", "B-4", "M", "R", "C"), strict=True))
+HEADERS |= {
+    "unsupported_share": "Unsup.",
+    "missed_share": "Missed",
+    "chair_s": "CHAIRs",
+    "chair_i": "CHAIRi",
+    "object_recall": "Recall",
+    "gender_error_share": "Gender",
+    "dangling_share": "Frag.",
+    "repeat_share": "Repeat",
+    "mean_length": "Length",
+    "words_used": "Words",
+    "distinct_share": "Distinct",
+}
 
 
 @dataclass(frozen=True)
@@ -37,10 +51,12 @@ class Grid:
     """NAME=a,b tries values of any other flag. Repeat it for every combination."""
     baseline: str | None = None
     """The row that the others are compared with, as in "ST pretrained". None: the first."""
+    name: Annotated[tuple[str, ...], "repeatable"] = ()
+    """ROW=NAME names a row in the tables and plots, as in "ST pretrained=Ours". Repeat it."""
     split: Literal["val", "test"] | None = None
     """The images that are scored. None: test, or val if there is no test split."""
-    columns: tuple[str, ...] = ("B-4", "M", "R", "C")
-    """The LaTeX table's metrics, by these short names or by their full ones."""
+    columns: tuple[str, ...] | None = None
+    """The LaTeX table's metrics, by short names or full ones. None: B-4 M R C."""
     times: bool = True
     """Record training times. They mean little on a busy machine."""
     job: int = 0
@@ -48,7 +64,7 @@ class Grid:
     jobs: int = 1
     """How many jobs share the runs."""
     dry_run: bool = False
-    """Print the plan and the time estimate, and train nothing."""
+    """Print the plan, and train nothing."""
 
     def __post_init__(self) -> None:
         check_range("--seeds", self.seeds, 1, MAX_RUNS)
@@ -65,7 +81,8 @@ class Grid:
             return "".join(filter(str.isalnum, name)).lower()
 
         known = {plain(each): name for name, short in HEADERS.items() for each in (name, short)}
-        typed = (word for words in self.columns for word in words.split(",") if word)
+        columns = _USUAL_COLUMNS if self.columns is None else self.columns
+        typed = (word for words in columns for word in words.split(",") if word)
         return list(dict.fromkeys(known.get(plain(word), word) for word in typed))
 
 
@@ -88,17 +105,13 @@ class AblateConfig(FinetuneConfig):
     """Compare layouts and other settings over several seeds, with and without pretraining."""
 
     COMMAND = "ablate"
-    EXAMPLE = "simnet ablate --data my-data --layers ST 2ST ST+CH --seeds 3"
+    EXAMPLE = (
+        "simnet ablate --data my-data --layers ST 2ST ST+CH --seeds 3 --out runs/depth\n"
+        "simnet ablate --data my-data --layers ST --vary cell=lstm,gru --split val"
+    )
     COMMON = (
-        "data",
-        "out",
-        "layers",
-        "seeds",
-        "pretraining",
-        "vary",
-        "preset",
-        "dry_run",
-        "config",
+        *("data", "out", "layers", "seeds", "pretraining", "vary"),
+        *("baseline", "name", "split", "preset", "epochs", "dry_run"),
     )
     TAKES_PRESET = False  # each of its runs does
 

@@ -13,6 +13,7 @@ from simnet.config.settings import CommandConfig
 from simnet.runtime import RuntimeConfig
 
 _MOST_SAMPLES = 100_000
+_LARGEST_GALLERY = 20_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class EvaluateConfig(CommandConfig):
     """Score captions with COCO's seven metrics, and measure what they get wrong."""
 
     COMMAND = "evaluate"
+    EXAMPLE = (
+        "simnet evaluate --model checkpoints/finetune\n"
+        "simnet evaluate --results ours.json --references my-data --baseline theirs.json"
+    )
+    COMMON = (
+        *("model", "data", "split", "results", "references", "baseline"),
+        *("objects", "metrics", "save_results", "per_image", "json"),
+    )
 
     model: Annotated[tuple[Path, ...], "repeatable"] = ()
     """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
@@ -53,7 +62,7 @@ class EvaluateConfig(CommandConfig):
     per_image: bool = False
     """Give each image's scores too."""
     results: Path | None = None
-    """Any system's captions, as a COCO results file."""
+    """Any system's captions: a COCO results file, JSON Lines, CSV or a folder of .txt files."""
     references: Path | None = None
     """The reference captions: a data set's folder or an annotation file."""
     tokens: TokenUnit = "word"
@@ -67,17 +76,31 @@ class EvaluateConfig(CommandConfig):
 
 @dataclass(frozen=True)
 class ReportConfig(CommandConfig):
-    """Write a page with learning curves, ψ, clusters, and each run's captions of the pictures."""
+    """Write a page that shows runs, and what their captions or any system's get wrong."""
 
     COMMAND = "report"
+    EXAMPLE = (
+        "simnet report runs/first runs/second --out report.html\n"
+        "simnet report --results ours.json theirs.json --references my-data"
+    )
+    COMMON = ("runs", "results", "references", "images", "data", "split", "gallery", "out")
 
     runs: Annotated[tuple[Path, ...], "positional"] = ()
     """Folders that pretrain, finetune or ablate wrote, `shipped`, or models on the hub."""
+    results: tuple[Path, ...] = ()
+    """Any systems' captions, in the forms that evaluate --results takes."""
+    references: Path | None = None
+    """Their reference captions: a data set's folder or an annotation file."""
+    objects: tuple[Path, ...] = ()
+    """COCO's instance annotations. CHAIR then counts labelled objects as true."""
     out: Path = Path("report.html")
     """The page, which needs no other file."""
-    split: Split = "val"
-    """The images that are captioned."""
+    split: Split | None = None
+    """The images that are scored. None: those of any results file or ablation, or else val."""
     gallery: int = 1000
-    """The most images to show. Scores are of the whole split."""
+    """The most images to show, the worst and the best among them. Scores are of all."""
     source: DataSource = field(default_factory=DataSource)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--gallery", self.gallery, 1, _LARGEST_GALLERY)

@@ -1,50 +1,40 @@
-"""One self-contained HTML page about some runs. Its pictures are embedded, and its text escaped."""
+"""One self-contained HTML page about some runs, and about any system's captions."""
 
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from data_tools.datasets import Example
+from data_tools.datasets import Example, Split
+from data_tools.datasets.results import ImageId
 from data_tools.errors import InputError
-from simnet.config.decoding import SearchConfig
-from simnet.decoding.generator import Caption
-from simnet.encoders.catalog import EncoderSpec
+from data_tools.io.storage import atomic_write, check_output, write_output
+from data_tools.metrics import display
+from simnet.reports import comparison
+from simnet.reports.analysis import Analysis, ListedWord, choose_gallery
 from simnet.reports.attention import AttentionMaps
-from simnet.reports.comparison import Summary, cells, plot
-from simnet.reports.html import data_url, thumbnail, write_html
+from simnet.reports.html import render, thumbnail
+from simnet.reports.plots import LearningCurves, Plot, plot_curves, plot_predictions
 
-_CURVES = {"loss": "Training loss", "val_loss": "Validation loss", "CIDEr": "Validation CIDEr"}
-_MOST_POINTS = 150
+_SIGNATURE, _SIGNATURE_WITHIN = b"\n<title>SimNet report</title>\n", 1000
 
 
 @dataclass(frozen=True)
-class LearningCurves:
-    steps: Sequence[Mapping[str, Any]]
-    epochs: Sequence[Mapping[str, Any]]
+class AblationSection:
+    name: str
+    split: Split | None
+    """None if an earlier release didn't record it."""
+    summaries: Sequence[comparison.Summary]
 
     @property
-    def is_by_step(self) -> bool:
-        return all("step" in row for row in self.epochs)
-
-    def points(self, key: str, by_step: bool) -> Float[np.ndarray, "2 points"]:
-        rows = self.steps if key == "loss" and by_step and self.steps else self.epochs
-        older = "val_error" if key == "val_loss" else key
-        found = [
-            (row.get("step" if by_step else "epoch"), row.get(key, row.get(older))) for row in rows
-        ]
-        points = np.array([point for point in found if None not in point], float).reshape(-1, 2)
-        if len(points) > _MOST_POINTS:
-            points = np.array([each.mean(axis=0) for each in np.array_split(points, _MOST_POINTS)])
-        return (points * [1, 100 if key == "CIDEr" else 1]).T
+    def tables(self) -> list[list[list[str]]]:
+        """CIDEr, its difference and the verdict come first, since the table may not all fit."""
+        scores, *others = comparison.tables(self.summaries)
+        return [[[name, *row[-3:], *row[:-3]] for name, *row in scores], *others]
 
 
 @dataclass(frozen=True)
@@ -61,83 +51,93 @@ class PretrainingSection:
 
 
 @dataclass(frozen=True)
-class CaptionerSection:
+class System:
+    """A model or a results file."""
+
     name: str
-    curves: LearningCurves
-    scores: Mapping[str, float]
-    intervals: Mapping[str, tuple[float, float]]
-    captions: Mapping[Any, str]
-    per_image: Mapping[Any, Mapping[str, float]]
-    seen_in_training: int | None
-    written: Mapping[Any, Caption]
-    encoder: EncoderSpec | None
-    """That of the regions, if there is attention to draw."""
-    search: SearchConfig | None
-    """The table's search, if the curve came from the default one."""
+    analysis: Analysis
+    curves: LearningCurves = field(default_factory=LearningCurves)
+    notes: Sequence[str] = ()
+    """What a reader must know to judge its scores."""
+    draw_attention: Callable[[Path, ImageId], AttentionMaps] | None = None
+
+
+@dataclass(frozen=True)
+class CaptionsSection:
+    """Systems that were all scored on the same images."""
+
+    systems: Sequence[System]
+    examples: Sequence[Example]
+    """The scored images."""
+    available: int
+    """How many images their split has."""
+    split: Split | None
+    unit: str
+    has_labels: bool
+    gallery_size: int
+
+
+def check_page(path: Path) -> None:
+    """Refuse to replace anything but a report."""
+    if not _is_report(path):
+        check_output(path, "--out")
 
 
 def write_page(
     path: Path,
-    ablations: Mapping[str, Sequence[Summary]],
+    ablations: Sequence[AblationSection],
     towers: Sequence[PretrainingSection],
-    captioners: Sequence[CaptionerSection],
-    gallery: Sequence[Example],
-    split: str,
+    captions: CaptionsSection | None,
 ) -> None:
-    drawing: dict[str, Any] = {"thumbnail": thumbnail, "curves": _curves, "scatter": _scatter}
-    drawing |= {"sort_keys": _sort_keys, "attention": _attention, "cells": cells}
-    drawing["comparison"] = lambda summaries: _plot(plot(summaries))
-    shown = {"towers": towers, "captioners": captioners, "gallery": gallery, "split": split}
-    write_html(path, "page.html", **drawing, **shown, ablations=ablations)
+    page = render(
+        "page.html",
+        ablations=ablations,
+        towers=towers,
+        captions=captions,
+        **(_about_captions(captions) if captions else {}),
+        comparison=comparison,
+        display=display,
+        plot_of=Plot.of,
+        plot_curves=plot_curves,
+        plot_predictions=plot_predictions,
+        thumbnail=thumbnail,
+        attention=_attention,
+    )
+    path = path.expanduser().resolve()
+    with atomic_write(path) if _is_report(path) else write_output(path, "--out") as file:
+        file.write(page.encode(errors="replace"))
 
 
-def _attention(run: CaptionerSection, example: Example) -> AttentionMaps | None:
-    if run.encoder and example.path:
+def _is_report(path: Path) -> bool:
+    if path.expanduser().is_file():
+        with suppress(OSError), path.expanduser().open("rb") as file:
+            return _SIGNATURE in file.read(_SIGNATURE_WITHIN)
+    return False
+
+
+def _about_captions(section: CaptionsSection) -> dict[str, Any]:
+    analyses = [system.analysis for system in section.systems]
+    by_id = {example.id: example for example in section.examples}
+    gallery = choose_gallery(list(by_id), analyses, section.gallery_size)
+    places = {image: place for place, image in enumerate(gallery)}
+
+    def places_of(word: ListedWord) -> list[int]:
+        return [places[image] for image in word.images if image in places]
+
+    # CIDEr comes first, since a narrow window shows only the first few columns at once.
+    names = sorted(analyses[0].scores.computed, key=lambda name: name != "CIDEr")
+    return {
+        "gallery": [by_id[image] for image in gallery],
+        "places_of": places_of,
+        "scores": [name for name in names if name not in display.MEASURE_TITLES],
+        "measures": [name for name in names if name in display.MEASURE_TITLES],
+        "curves": [(system.name, system.curves) for system in section.systems],
+    }
+
+
+def _attention(system: System, example: Example) -> AttentionMaps | None:
+    """None also for a picture that can't be read, of which the page has a note in its place."""
+    if system.draw_attention and example.path:
         with suppress(InputError):
-            return AttentionMaps.draw(example.path, run.encoder, run.written[example.id].attention)
+            return system.draw_attention(example.path, example.id)
     return None
-
-
-def _sort_keys(example: Example, runs: Sequence[CaptionerSection]) -> tuple[float, float]:
-    """The runs' mean CIDEr, and how far they are apart."""
-    scores = np.nan_to_num([run.per_image[example.id]["CIDEr"] for run in runs])
-    return float(scores.mean()), float(np.ptp(scores))
-
-
-def _curves(runs: Sequence[PretrainingSection | CaptionerSection]) -> str | None:
-    """By epoch only if a run recorded no steps. A model that came without its run has none."""
-    runs, figure = [run for run in runs if run.curves.epochs], Figure((9, 3), layout="constrained")
-    by_step = all(run.curves.is_by_step for run in runs)
-    lines = {key: [run.curves.points(key, by_step) for run in runs] for key in _CURVES}
-    if not (shown := [key for key in lines if any(line.size for line in lines[key])]):
-        return None
-    for axes, key in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
-        for x, y in lines[key]:
-            axes.plot(x, y, "o-" if len(x) < 40 else "-", markersize=4)
-        axes.set(title=_CURVES[key], xlabel="Step" if by_step else "Epoch")
-        axes.set_xlim(left=0)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    for text in figure.axes[0].legend([run.name for run in runs], frameon=False).get_texts():
-        text.set_parse_math(False)
-    return _plot(figure)
-
-
-def _scatter(tower: PretrainingSection) -> str:
-    columns = min(4, len(tower.outputs))
-    rows = -(-len(tower.outputs) // columns)
-    figure = Figure(figsize=(2.25 * columns + 0.3, 2.25 * rows + 0.3), layout="constrained")
-    for place, name in enumerate(tower.outputs):
-        axes = figure.add_subplot(rows, columns, place + 1, title=name)
-        axes.plot(tower.true[:, place], tower.predicted[:, place], ".", markersize=3, alpha=0.3)
-        top = max(axes.get_xlim()[1], axes.get_ylim()[1])
-        axes.plot([0, top], [0, top], color="black", linewidth=0.7)
-    figure.supxlabel("True ψ")
-    figure.supylabel("Predicted ψ")
-    return _plot(figure)
-
-
-def _plot(figure: Figure) -> str:
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
-    return data_url(Image.open(content), "png")

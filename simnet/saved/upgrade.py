@@ -3,6 +3,7 @@
 No other module knows what an earlier format looked like.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,23 @@ _KERNEL_OF_VERSION_1 = 2.0, 1.2
 
 def settings(stored: Document) -> Document:
     """The settings of a run, an ablation or a config file, under today's names."""
-    return {RENAMED_SETTINGS.get(name, name): value for name, value in stored.items()}
+    found = {RENAMED_SETTINGS.get(name, name): value for name, value in stored.items()}
+    if isinstance(vary := found.get("vary"), list | str):
+        found["vary"] = list(map(_varied_setting, [vary] if isinstance(vary, str) else vary))
+    return found
+
+
+def row_labels(rows: Iterable[str]) -> dict[str, str]:
+    """The earlier names of settings that a begun ablation keeps in its rows and their folders."""
+    text = " ".join(rows)
+    return {new: old for old, new in RENAMED_SETTINGS.items() if f"{old}=" in text}
+
+
+def _varied_setting(request: Any) -> Any:
+    if not isinstance(request, str):
+        return request
+    name, equals, values = request.partition("=")
+    return RENAMED_SETTINGS.get(name.strip(" -"), name) + equals + values
 
 
 def run(record: Document) -> Document:

@@ -1,19 +1,28 @@
 """An ablation's record, which keeps rows of unlike runs out of one table."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
+
+import msgspec
 
 from data_tools.datasets import Split, load_dataset
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
 from data_tools.io.storage import fingerprint, write_json
-from data_tools.metrics.run_table import read_rows, write_rows
+from data_tools.io.text_files import read_json
+from data_tools.metrics.registry import REGISTRY
+from data_tools.metrics.run_table import Row, read_rows, write_rows
+from data_tools.text.language import is_english, usual_unit
 from data_tools.tokenizer import TokenUnit
 from simnet.config.ablation import AblateConfig
-from simnet.config.files import write_config
+from simnet.config.files import CONFIG_FILE, CONFIG_HEADING, write_config
 from simnet.config.settings import Settings, checked
 from simnet.runtime import Precision
+from simnet.saved import upgrade
 from simnet.saved.runs import (
     RUN_FILE,
     RUN_VERSION,
@@ -27,15 +36,76 @@ from simnet.stages.first_model import first_model, plugin_code
 from simnet.stages.training_data import load_training_data
 from simnet.training.data import TrainingData
 
-RUNS_FILE, RECIPE_FILE = "runs.csv", "ablation.json"
+RUNS_FILE, RECIPE_FILE, LOCK_FILE = "runs.csv", "ablation.json", ".lock"
+CAPTIONS_FILE = "scored-captions.json"
+"""In a run's folder: the results file that its row was scored from."""
+_OWN_FILES = (
+    *(RECIPE_FILE, RUNS_FILE, CONFIG_FILE),
+    *("table.csv", "table.md", "table.tex", "plot.png", "plot.pdf"),
+)
 _FITTED_TO_DATA = ("tokens", "max_length", "selection_metric")
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How every row is scored. Rows can be subtracted only if they count the same unit."""
+
+    split: Split
+    tokens: TokenUnit
+    has_english_words: bool
+
+    def suits(self, metric: str) -> bool:
+        return self.has_english_words or not REGISTRY[metric].needs_english
+
+
+def check_is_ours(out: Path) -> None:
+    """Refuse a folder in which ablate would replace a file that it can't show that it wrote."""
+    # Files are listed before the record is read, since another job of an array writes it first.
+    taken = [name for name in _OWN_FILES if os.path.lexists(out / name)]
+    record = None
+    with suppress(InputError):
+        record = read_json(out / RECIPE_FILE)
+    if isinstance(record, dict) and record.get("command") == "ablate":
+        taken = []
+        with suppress(OSError):
+            if not (out / CONFIG_FILE).read_bytes().startswith(CONFIG_HEADING.encode()):
+                taken.append(CONFIG_FILE)
+    for name in (LOCK_FILE, f".{RUNS_FILE}.lock"):  # taking a lock empties its file
+        with suppress(OSError):
+            taken += [name] if (out / name).stat().st_size else []
+    if taken:
+        raise InputError(
+            f"{out} holds {', '.join(taken)}, which ablate would replace and can't show that it "
+            f"wrote. Choose another --out or, if this is an ablation, restore its {RECIPE_FILE}."
+        )
+
+
+def recorded_scoring(out: Path) -> Scoring | None:
+    """None for an ablation that no release since format version 3 has gone on with."""
+    if "scoring" not in (record := read_run_file(out / RECIPE_FILE)):
+        return None
+    try:
+        return msgspec.convert(record["scoring"], Scoring)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{out / RECIPE_FILE} is damaged. Restore it from a copy.") from error
+
+
+def comparable_rows(out: Path) -> list[Row]:
+    """The rows of runs.csv, less the METEOR that earlier releases gave to any language."""
+    rows = read_rows(out / RUNS_FILE)
+    if not rows or (scoring := recorded_scoring(out)) is None:
+        return rows
+    return [
+        replace(row, scores={name: v for name, v in row.scores.items() if scoring.suits(name)})
+        for row in rows
+    ]
 
 
 def earlier_settings(out: Path, typed: Settings) -> Earlier:
     """What an ablation in `out` began with, if it doesn't say which of its settings were typed."""
     has_begun = (out / RUNS_FILE).exists() or any(out.glob("runs/*/*/*/*.safetensors"))
     if not has_begun or (record := read_run_file(out / RECIPE_FILE))["given"] is not None:
-        return Earlier({}, {})
+        return Earlier()
     recorded, kept = record["settings"], []
     for prefix, stage in (
         ("pretrain_", pretraining_config(typed, {})),
@@ -46,7 +116,9 @@ def earlier_settings(out: Path, typed: Settings) -> Earlier:
         differing = {n: v for n, v in own.items() if v != today[n] or n in _FITTED_TO_DATA}
         differing |= {name: recorded[name] for name in stored if name in recorded}
         kept.append(checked(type(stage), differing))
-    return Earlier(*kept)
+    rows = [row.arm.variant for row in read_rows(out / RUNS_FILE)]
+    labels = upgrade.row_labels([*rows, *(folder.name for folder in out.glob("runs/*"))])
+    return Earlier(kept[0], kept[1], labels)
 
 
 def claim_folder(
@@ -55,10 +127,10 @@ def claim_folder(
     typed: Settings,
     data: TrainingData,
     precision: Precision,
-) -> Split:
+) -> Scoring:
     """Rows that are in the table must come from this very recipe and these inputs.
 
-    `data` is the first run's. Returns the split to score.
+    `data` is the first run's.
     """
     out, earlier = config.out, earlier_settings(config.out, typed)
     stages = {
@@ -69,6 +141,13 @@ def claim_folder(
     split = config.grid.split or ("test" if dataset.split("test") else "val")
     if not (scored := dataset.split(split)):
         raise InputError(f"{typed.get('data')} has no {split} split. Leave --split out.")
+    references = [caption for example in scored for caption in example.captions]
+    unit = (earlier.finetuning | typed).get("tokens") or usual_unit(references)
+    scoring = Scoring(split, unit, unit == "word" and is_english(references))
+    if config.grid.columns:
+        for metric in config.grid.metrics:
+            if not scoring.suits(metric):
+                raise InputError(f"{metric} is only for English words. Take it out of --columns.")
 
     settings: Settings = {}
     defaults: Settings = {}
@@ -84,12 +163,12 @@ def claim_folder(
     }
     if (out / RUNS_FILE).exists():
         record = _joined(read_run_file(out / RECIPE_FILE), record, defaults, runs, config)
-    write_json(out / RECIPE_FILE, record)
+    write_json(out / RECIPE_FILE, record | {"scoring": asdict(scoring)})
     repeated = {
         name: v for name, v in config.given.items() if name not in ("job", "jobs", "dry_run")
     }
     write_config(out, "ablate", repeated)
-    return split
+    return scoring
 
 
 def _inputs_of_arms(

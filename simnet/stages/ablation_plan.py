@@ -1,28 +1,30 @@
-"""An ablation's runs, each with its stages' settings and folders, and a rough time."""
+"""An ablation's runs, each with its stages' settings and folders."""
 
 import math
 import re
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import jax.numpy as jnp
+from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.io.storage import fingerprint
 from data_tools.metrics.run_table import Arm
 from simnet.config.ablation import MAX_RUNS, AblateConfig, Grid
-from simnet.config.commands import FinetuneConfig, PretrainConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig, RunConfig
 from simnet.config.model import ModelConfig
-from simnet.config.settings import Settings, from_text, hints_of, settings_of
-from simnet.runtime import Precision
+from simnet.config.settings import (
+    Settings,
+    flag,
+    from_text,
+    hints_of,
+    settings_of,
+    unmet_needs,
+    with_settings,
+)
 from simnet.saved.recorded import resolve
 from simnet.stages.first_model import plugin_code
-from simnet.training.data import TrainingData
 
 Varied = Mapping[str, Mapping[str, Any]]
 """For each varied setting, its values by how they were typed."""
@@ -34,11 +36,14 @@ _FINETUNING = settings_of(FinetuneConfig()).keys()
 _STARTS = {"both": ("scratch", "pretrained"), "on": ("pretrained",), "off": ("scratch",)}
 
 
-class Earlier(NamedTuple):
+@dataclass(frozen=True)
+class Earlier:
     """The settings of each stage that a begun ablation keeps, where today's would differ."""
 
-    pretraining: Settings
-    finetuning: Settings
+    pretraining: Settings = field(default_factory=dict)
+    finetuning: Settings = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """What its rows call the varied settings that have been renamed since."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +95,34 @@ def plan_runs(
         settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
         # The tasks of an srun step are jobs with runs of their own.
         settings |= {"layers": layers, "seed": first_seed + seed, "join_tasks": "off"}
-        run = _run(layers, start, choice, settings, out, earlier or Earlier({}, {}))
+        run = _run(layers, start, choice, settings, out, earlier or Earlier())
         plugin_code(run.from_scratch())  # refuses bad settings before any run starts
         runs[run.arm, run.seed] = run
         if run.pretraining:
             plugin_code(run.pretraining)
     return list(runs.values())
+
+
+def check_flags_matter(runs: Sequence[PlannedRun], typed: Iterable[str], grid: Grid) -> None:
+    """Refuse a typed or varied setting that would do nothing in any of the runs."""
+    stages: list[tuple[str, RunConfig]] = []
+    for run in {run.arm: run for run in runs}.values():
+        if run.pretraining:
+            start = {"init": run.pretraining.out, "from_scratch": False}
+            stages += [("pretrain", run.pretraining)]
+            stages += [("finetune", with_settings(run.from_scratch(), start))]
+        else:
+            stages += [("finetune", run.from_scratch())]
+
+    for name in (*typed, *_varied(grid.vary)):
+        takes = {"pretrain": _is_for_pretraining(name), "finetune": name in _FINETUNING}
+        configs = [config for stage, config in stages if takes[stage]]
+        if not configs:
+            raise InputError(f"{flag(name)} does nothing with --pretraining off. Leave it out.")
+        own = name.removeprefix("pretrain_")
+        unmet = [unmet_needs(each, [own]) for each in configs if settings_of(each).get(own)]
+        if unmet and all(unmet):
+            raise InputError(f"{flag(name)} does nothing without {unmet[0][own]}. Leave it out.")
 
 
 def run_folder(out: Path, arm: Arm, seed: int, stage: str) -> Path:
@@ -117,7 +144,8 @@ def _run(
         return run_folder(out, arm, settings["seed"], stage)
 
     def arm_of(choice: Mapping[str, str]) -> Arm:
-        return Arm(layers, start, " ".join(f"{name}={text}" for name, text in choice.items()))
+        labelled = sorted((earlier.labels.get(name, name), text) for name, text in choice.items())
+        return Arm(layers, start, " ".join(f"{label}={text}" for label, text in labelled))
 
     # Arms that differ in no setting of a stage share that stage's run.
     arm, pretraining = arm_of(_for_finetuning(choice) if start == "scratch" else choice), None
@@ -154,45 +182,3 @@ def _is_for_pretraining(name: str) -> bool:
 
 def _for_finetuning(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in _FINETUNING}
-
-
-_SHARE_OF_PEAK = 0.5
-_SECONDS_TO_COMPILE, _SECONDS_TO_VALIDATE, _SECONDS_A_STEP = 15, 2, 0.002
-_PAIRS_PER_IMAGE = 5
-_SIZE = 1024
-
-
-def seconds_for(run: PlannedRun, data: TrainingData, precision: Precision) -> float:
-    config = run.from_scratch()
-    lengths = [len(caption) for image in data.training_set.captions.words for caption in image]
-    length = sum(min(each, config.text.max_length) + 1 for each in lengths) / len(lengths)
-    vocabulary = (
-        len({w for image in data.training_set.captions.words for c in image for w in c}) // 3
-    )
-    width, layout = config.model.hidden_size, config.model.layout
-    hidden = width**2 * (7 * layout.count("ST") + 11 * layout.count("TF") + len(layout))
-    stages = [(config.training, len(lengths), hidden + width * vocabulary)]
-    if run.pretraining and run.pretraining.objective == "paper":
-        pairs = run.pretraining.quadruples.pairs or _PAIRS_PER_IMAGE * data.training
-        stages.append((run.pretraining.training, pairs, 2 * hidden))
-
-    # A weight costs two operations for each token forward, and four backward.
-    rate, seconds = _SHARE_OF_PEAK * _operations_a_second(precision), 0.0
-    for training, items, weights in stages:
-        epoch = items * (6 * weights * length / rate + _SECONDS_A_STEP / training.batch_size)
-        seconds += _SECONDS_TO_COMPILE + training.epochs * (epoch + _SECONDS_TO_VALIDATE)
-    return seconds
-
-
-def spell(seconds: float) -> str:
-    return f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{max(1, round(seconds / 60))} min"
-
-
-@cache
-def _operations_a_second(precision: Precision) -> float:
-    square, seconds = jnp.ones((_SIZE, _SIZE), precision), []
-    for _ in range(4):
-        start = time.perf_counter()
-        jnp.dot(square, square, preferred_element_type="float32").block_until_ready()
-        seconds.append(time.perf_counter() - start)
-    return 2 * _SIZE**3 / min(seconds)

@@ -1,15 +1,14 @@
 """Any system's results file: which images of the references it covers, and its scores."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
-from data_tools.datasets import Dataset, DataSource, Example, Split
+from data_tools.datasets import Dataset, DataSource, Split
 from data_tools.datasets.findings import enumerate_cases
 from data_tools.datasets.loading import open_dataset
 from data_tools.datasets.results import ImageId, match_results, read_results
-from data_tools.datasets.splits import seeded_splits
 from data_tools.errors import InputError
 from simnet.config.decoding import Decoding
 from simnet.config.evaluation import EvaluateConfig
@@ -17,21 +16,16 @@ from simnet.config.features import FeatureConfig
 from simnet.config.settings import flag, hints_of
 from simnet.runtime import RuntimeConfig
 from simnet.stages.extract import uncaptioned
-from simnet.stages.scoring import Evaluation, needs_images, requested_metrics, score_captions
+from simnet.stages.scoring import (
+    Coverage,
+    Evaluation,
+    needs_images,
+    requested_metrics,
+    score_captions,
+)
 
 # Fewer images could all lie in a drawn val or test split by chance.
 _FEWEST_OF_A_DRAWN_SPLIT = 5
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """The images of which a results file has all or some."""
-
-    split: Split | None
-    """None for all images of references that state no splits."""
-    examples: Sequence[Example]
-    training: Sequence[Example]
-    """What metrics learn about words from: the training split, or else all references."""
 
 
 def score_results(config: EvaluateConfig) -> Evaluation:
@@ -56,7 +50,8 @@ def score_results(config: EvaluateConfig) -> Evaluation:
     except InputError as error:
         against = references or folder
         raise InputError(f"While scoring {config.results} against {against}: {error}") from error
-    return replace(evaluation, traits=evaluation.traits | {"split": coverage.split})
+    traits = evaluation.traits | {"split": coverage.split}
+    return replace(evaluation, coverage=coverage, traits=traits)
 
 
 def open_references(source: DataSource, split: Split | None, need_images: bool = False) -> Dataset:
@@ -76,7 +71,7 @@ def find_coverage(
     counts = Counter(example.split for example in dataset.examples if example.id in images)
     if split is not None:
         _check_whole_split(path, images, dataset, source, split)
-    elif _states_splits(dataset, source):
+    elif dataset.states_splits:
         if len(counts) > 1:
             parts = " and ".join(f"{count:,} {name}" for name, count in counts.most_common())
             raise InputError(
@@ -87,11 +82,6 @@ def find_coverage(
         return Coverage(None, dataset.examples, dataset.examples)
     (found,) = counts
     return Coverage(found, dataset.split(found), dataset.split("train") or dataset.examples)
-
-
-def _states_splits(dataset: Dataset, source: DataSource) -> bool:
-    splits = {example.name: example.split for example in dataset.examples}
-    return splits != seeded_splits(splits, source.split_seed)
 
 
 def _check_whole_split(

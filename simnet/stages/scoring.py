@@ -1,23 +1,20 @@
 """Score captions from any source, with intervals and a paired test. It needs no JAX."""
 
-import json
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_tools.datasets import Example
+from data_tools.datasets import Example, Split
 from data_tools.datasets.loading import open_dataset
-from data_tools.datasets.results import ImageId, match_results, read_results
+from data_tools.datasets.results import ImageId, match_results, read_results, write_results
 from data_tools.errors import InputError
 from data_tools.io.progress import warn
-from data_tools.io.storage import write_output
 from data_tools.metrics import METRICS, Difference, Frequencies, Scores
 from data_tools.metrics.inputs import GroundTruth, Submission, scored_tokens
 from data_tools.metrics.labels import read_objects
 from data_tools.metrics.registry import REGISTRY, check_metrics, default_metrics
 from data_tools.metrics.scores import score_submission
+from data_tools.metrics.wording import commonest_captions
 from data_tools.text.checks import spacing_faults
 from data_tools.text.endings import count_dangling
 from data_tools.text.language import usual_unit
@@ -31,14 +28,24 @@ if TYPE_CHECKING:
 # It runs an encoder, and `data_tools`, where the other metrics are, knows none.
 REGISTRY.setdefault("image_text", IMAGE_TEXT)
 
-_COMMONEST_SHOWN = 5
+
+@dataclass(frozen=True)
+class Coverage:
+    """The images of which a system has all or some."""
+
+    split: Split | None
+    """None for all images of references that state no splits."""
+    examples: Sequence[Example]
+    training: Sequence[Example]
+    """What metrics learn about words from: the training split, or else all references."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     submission: Submission
     """The captions that were scored, and what they were scored against."""
-    scores: Sequence[Scores]
+    coverage: Coverage
+    scores: Scores
     intervals: dict[str, tuple[float, float]]
     traits: dict[str, Any]
     """What was scored, counts of faulty captions and, for a model, its perplexity and novelty."""
@@ -53,10 +60,10 @@ class Evaluation:
 
     @property
     def corpus(self) -> dict[str, float]:
-        return self.scores[0].corpus
+        return self.scores.corpus
 
     def per_image(self) -> dict[ImageId, dict[str, float]]:
-        return self.scores[0].per_image()
+        return self.scores.per_image()
 
 
 def score_captions(
@@ -72,20 +79,23 @@ def score_captions(
     scoring = config.scoring
     others = _read_baseline(captions, examples, config)
     if config.save_results:
-        save_results(config.save_results, captions)
+        write_results(config.save_results, captions)
     shared = {image: text for image, text in captions.items() if others is None or image in others}
     truth = _ground_truth([each for each in examples if each.id in shared], training, config)
     names = _chosen_metrics(scoring, truth)
     submission = Submission(shared, truth)
     scores = score_submission(submission, names)
     _warn_of_text(submission)
+    if "CIDEr" in names and len(shared) == 1 and not scoring.frequencies:
+        warn("CIDEr is undefined for one image alone. Name more captions with --frequencies.")
 
     resampling = {"samples": scoring.bootstrap_samples, "seed": config.decoding.seed}
-    traits = caption_traits(submission)
+    traits = _caption_traits(submission)
     traits |= {"split": config.split, "images_available": len(examples), "tokens": truth.unit}
     if "chair_s" in names or "chair_i" in names or "object_recall" in names:
         traits["chair_truth"] = "labels" if truth.objects else "references"
-    evaluation = Evaluation(submission, [scores], scores.intervals(**resampling), traits)
+    coverage = Coverage(config.split, examples, training)
+    evaluation = Evaluation(submission, coverage, scores, scores.intervals(**resampling), traits)
     if others is None:
         return evaluation
     baseline = score_submission(Submission(others, truth), names)
@@ -126,29 +136,17 @@ def requested_metrics(scoring: ScoringConfig) -> list[str]:
     return [*(scoring.metrics or defaults), *["image_text"] * scoring.image_text]
 
 
-def caption_traits(submission: Submission) -> dict[str, Any]:
+def _caption_traits(submission: Submission) -> dict[str, Any]:
     """Counts that every evaluation has, whichever metrics were asked for."""
     tokens = submission.tokens
-    counts = Counter(map(tuple, tokens))
-    texts = (submission.captions[image] for image in submission.truth.images)
-    spellings = dict(zip(map(tuple, tokens), texts, strict=True))
     return {
         "dangling_captions": count_dangling(tokens, submission.truth.dangling_words),
         "words_used": len({word for caption in tokens for word in caption}),
-        "distinct_share": len(counts) / len(tokens),
+        "distinct_share": len(set(map(tuple, tokens))) / len(tokens),
         "commonest_captions": [
-            {"caption": spellings[caption], "images": count}
-            for caption, count in counts.most_common(_COMMONEST_SHOWN)
-            if count > 1
+            {"caption": text, "images": count} for text, count in commonest_captions(submission)
         ],
     }
-
-
-def save_results(path: Path, captions: Mapping[ImageId, str]) -> None:
-    entries = [{"image_id": image, "caption": text} for image, text in captions.items()]
-    text = json.dumps(entries, indent=1, ensure_ascii=False) + "\n"
-    with write_output(path, "--save-results") as file:
-        file.write(text.encode(errors="backslashreplace"))
 
 
 def _validation_truth(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from data_tools.datasets import DataSource, load_dataset
@@ -356,3 +357,17 @@ def test_the_commonest_captions_are_counted_in_any_spelling(evaluate):
     assert found["commonest_captions"] == [{"caption": "a dog", "images": 2}]
     assert (found["words_used"], found["distinct_share"], found["mean_length"]) == (4, 2 / 3, 2)
     assert 'commonest caption is "a dog", for 2 images' in evaluate(entries)[1]
+
+
+def test_the_example_of_a_metric_that_looks_at_the_pictures(simnet_json, refusal, tmp_path):
+    for name in ("red", "green", "blue"):
+        Image.new("RGB", (40, 30), name).save(tmp_path / f"{name}.png")
+    captions = {"red.png": "Red, and some BLUE.", "green.png": "a green field", "blue.png": "a sky"}
+    results = "--results", write_entries(tmp_path / "results.json", captions.items())
+    plugin = "--plugin", Path(__file__).parents[2] / "docs/examples/unseen_colours.py"
+    found = simnet_json("evaluate", *plugin, *results, "--images", tmp_path, "--per-image")
+    assert [row["unseen_colours"] for row in found["per_image"]] == [0.5, 0, None]
+    assert found["unseen_colours"] == 0.25
+    assert "needs references" in refusal(
+        "evaluate", *plugin, *results, "--images", tmp_path, "--metrics", "unseen_colours", "CIDEr"
+    )

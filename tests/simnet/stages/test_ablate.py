@@ -1,4 +1,4 @@
-"""ablate, the `just` recipes that call it, and the report of its runs in a real browser."""
+"""ablate, the `just` recipes that call it, and the report of its runs."""
 
 import csv
 import json
@@ -9,20 +9,22 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from data_tools.metrics.display import scale
 from data_tools.metrics.run_table import add_row, read_rows
 from simnet.__main__ import dispatch
 from simnet.config.ablation import HEADERS, Grid
+from simnet.config.settings import settings_of
+from simnet.decoding.generator import CaptionGenerator
 from simnet.encoders import weights
 from simnet.encoders.catalog import ENCODERS
 from simnet.reports.comparison import listed_arms, markdown, summarise
 from simnet.reports.latex import latex
-from simnet.stages import ablate as runner
+from simnet.saved import upgrade
 from simnet.stages import finetune
 from simnet.stages.ablation_plan import plan_runs
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
@@ -166,25 +168,132 @@ def test_arms_share_the_stages_in_which_they_do_not_differ(tmp_path):
     assert len({run.from_scratch().out for run in runs}) == len(runs) == 6
 
 
-def test_varied_values_are_read_as_their_flags_read_them(
-    data, simnet, refusal, monkeypatch, tmp_path
-):
-    seen = []
-    monkeypatch.setattr(runner, "run_ablation", lambda runs, *_: seen.extend(runs) or [])
-    vary = (
-        "--vary",
-        "psi-metrics=CIDEr,Bleu_1+METEOR",
-        "--vary=conditioning=merge+pre-inject",
-        "--vary=tie_weights=false",
-    )
-    assert simnet("ablate", *data, *vary, "--pretraining", "on", "--out", tmp_path)[0] == 0
-    assert {run.pretraining.target.psi_metrics for run in seen} == {
-        ("CIDEr",),
-        ("Bleu_1", "METEOR"),
-    }
-    assert {run.pretraining.model.conditioning for run in seen} == {"pre-inject+merge"}
+def test_varied_values_are_read_as_their_flags_read_them(refusal, tmp_path):
+    vary = "psi-metrics=CIDEr,Bleu_1+METEOR", "conditioning=merge+pre-inject", "tie_weights=false"
+    towers = [run.pretraining for run in plan_runs(Grid(pretraining="on", vary=vary), {}, tmp_path)]
+    assert {each.target.psi_metrics for each in towers} == {("CIDEr",), ("Bleu_1", "METEOR")}
+    assert {each.model.conditioning for each in towers} == {"pre-inject+merge"}
     assert "NAME=a,b" in refusal("ablate", "--vary", "colour=red")
     assert "no hidden layer called 'XX'" in refusal("ablate", "--layers", "ST", "XX")
+
+
+def test_a_pretraining_plugins_settings_can_be_varied(toy, simnet, tmp_path):
+    plugin = "--plugin", ROOT / "docs/examples/psi_contrastive.py"
+    flags = "--pretrain-objective", "psi-contrastive", "--vary", "contrast-size=8,16", "--dry-run"
+    status, _, messages = simnet("ablate", *toy, *GRID, *plugin, *flags, "--out", tmp_path)
+    assert (status, "ST pretrained contrast_size=16: seeds 0, 1" in messages) == (0, True)
+    grid = Grid(("ST",), 1, "on", vary=("contrast-size=8,16",))
+    runs = plan_runs(grid, {"pretrain_objective": "psi-contrastive"}, tmp_path)
+    assert [settings_of(run.pretraining)["contrast_size"] for run in runs] == [8, 16]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--pretraining", "off", "--clusters", 3), "--clusters does nothing with --pretraining"),
+        (("--pretraining", "off", "--vary", "pairs=4,8"), "--pairs does nothing with"),
+        (("--pretraining", "off", "--vary", "guidance=0,5"), "--guidance does nothing without"),
+        (("--name", "ST=Ours"), "'ST', which is no row"),
+        (("--name", "ST scratch"), "must be ROW=NAME"),
+        (("--name", "ST scratch=st", "--name", "2ST scratch=st"), "the same name"),
+        (("--baseline", "Ours"), "'ST scratch', 'ST pretrained'"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(toy, refusal, flags, message, tmp_path):
+    assert message in refusal("ablate", *toy, *flags, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_flag_that_matters_to_some_arms_is_taken(toy, simnet, tmp_path):
+    flags = "--clusters", 3, "--guidance", 5, "--vary", "index=none,distilled", "--dry-run"
+    assert simnet("ablate", *toy, *GRID, *flags, "--out", tmp_path)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ablation.json", "config.toml", "runs.csv", "table.tex", "plot.png", ".lock"],
+)
+def test_a_folder_of_the_users_loses_nothing(toy, refusal, name, tmp_path):
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert f"holds {name}" in refusal("ablate", *toy, *GRID, "--out", tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, '{"mine": 1}')]
+
+
+@pytest.mark.slow
+def test_a_users_config_in_an_ablation_is_not_replaced(rows_only, data, refusal):
+    (rows_only / "config.toml").write_text("epochs = 3")
+    assert "holds config.toml" in refusal("ablate", *data, *GRID, "--out", rows_only)
+
+
+@pytest.mark.slow
+def test_kept_captions_give_the_rows_measures(ablation, data, simnet_json):
+    (row,) = (
+        r for r in read_rows(ablation / "runs.csv") if (r.arm.start, r.facts.seed) == ("scratch", 1)
+    )
+    kept = ablation / "runs/ST_scratch/seed-1/finetune/scored-captions.json"
+    found = simnet_json("evaluate", "--results", kept, "--references", data[1], "--split", "test")
+    assert row.scores.keys() >= {"CIDEr", "missed_share", "chair_s", "mean_length", "words_used"}
+    expected = {name: scale(name) * found[name] for name in row.scores}
+    assert row.scores == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.slow
+def test_rows_can_be_named_and_have_the_measures(rows_only, data, simnet, simnet_json, tmp_path):
+    flags = "--name", "st pretrained=+ Ours & co", "--columns", "C", "missed_share", "Length"
+    command = "ablate", *data, *GRID, *flags, "--out", rows_only
+    row = simnet_json(*command)["rows"][1]
+    assert (row["name"], row["start"]) == ("+ Ours & co", "pretrained")
+    assert 0 <= row["missed_share"] <= 1 < row["mean_length"]
+    assert row["missed_share_low"] <= row["missed_share_difference"] <= row["missed_share_high"]
+    output = simnet(*command)[1]
+    assert (output.count("+ Ours & co"), "CHAIRs upper bound" in output) == (2, True)
+    assert r"{+ Ours \& co} & " in (tex := (rows_only / "table.tex").read_text())
+    assert "Model & C & Missed & Length" in tex
+    assert simnet("report", rows_only, "--out", tmp_path / "page.html")[0] == 0
+    assert "<th>+<wbr> Ours &amp; co</th>" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wording", "colours", "animals", "unit"),
+    [
+        (
+            "ein {} {} läuft",
+            ("roter", "grüner", "blauer"),
+            ("hund", "kater", "vogel", "fuchs"),
+            "word",
+        ),
+        ("一只{}色的{}", "红绿蓝", "狗猫鸟狐", "character"),
+    ],
+)
+def test_other_languages_get_their_unit_and_no_meteor(
+    wording, colours, animals, unit, simnet_json, refusal, tmp_path
+):
+    data, out = write_toy(tmp_path, 96, [wording] * 3, colours, animals), tmp_path / "out"
+    command = "ablate", *data, *GRID[:-1], "--pretraining", "off", "--seeds", 1, "--out", out
+    assert "METEOR is only for English" in refusal(*command, "--columns", "M", "C")
+    (row,) = simnet_json(*command)["rows"]
+    assert (row["METEOR"], "chair_s" in row, row["Bleu_1"] > 0.4) == (None, False, True)
+    assert json.loads((out / "ablation.json").read_text())["scoring"]["tokens"] == unit
+    assert "Model & B-4 & R & C" in (out / "table.tex").read_text()
+    assert "METEOR" not in (out / "table.md").read_text()
+
+
+def test_an_earlier_ablation_keeps_its_name_for_a_varied_setting(simnet, tmp_path):
+    sample = ROOT / "tests/formats/ablation-2"
+    out = shutil.copytree(sample, tmp_path / "out")
+    for name, old, new in (
+        ("runs.csv", "ST,scratch,,", "ST,scratch,memory=none,"),
+        ("ablation.json", '"ST scratch"', '"ST scratch memory=none"'),
+    ):
+        (out / name).write_text((out / name).read_text().replace(old, new))
+    flags = "--config", sample / "config.toml", "--vary", "index=none", "--out", out
+    status, output, messages = simnet("ablate", *flags)
+    assert (status, "memory=none: nothing to do" in messages, "68.3" in output) == (0, True, True)
+    assert upgrade.settings({"vary": ["memory=a,b", "cell=gru"]})["vary"] == [
+        "index=a,b",
+        "cell=gru",
+    ]
 
 
 def test_text_stays_text_in_markdown():
@@ -262,55 +371,18 @@ def test_the_papers_experiments_run_on_miniature_folders(
 
 
 @pytest.mark.slow
-def test_the_report_sorts_in_a_browser_and_runs_no_caption(ablation, simnet, program, tmp_path):
-    runs = [ablation / f"runs/ST_{start}/seed-0/finetune" for start in ("scratch", "pretrained")]
-    page = tmp_path / "report.html"
-    assert simnet("report", *runs, "--out", page)[0] == 0
-    probe = """<script>onload = () => {
-      const cider = a => [...a.querySelectorAll(".caption")]
-        .map(cell => +cell.parentNode.lastElementChild.textContent);
-      const seen = {title: document.title, text: document.body.innerText,
-        outside: performance.getEntriesByType("resource").length,
-        widths: [...document.images].map(image => image.naturalWidth)};
-      for (const button of document.querySelectorAll("button")) {
-        button.click();
-        seen[button.textContent] = [...document.querySelectorAll("article")].map(cider);
-      }
-      document.documentElement.textContent = encodeURIComponent(JSON.stringify(seen));
-    }</script>"""
-    page.write_text(page.read_text() + probe)
-    flags = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--no-first-run",
-    ]
-    command = [
-        program("chromium"),
-        *flags,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        page.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(unquote(re.search(r"%7B.*%7D", dom)[0]))
-
-    assert (seen["title"], seen["outside"]) == ("SimNet report", 0)
-    assert "<script>document.title='ran'</script>" in seen["text"]
-    assert "Predicted against true ψ" in seen["text"]
-    assert len(seen["widths"]) > 24 + 3
-    assert min(seen["widths"]) > 0
-    orders = (
-        -np.mean(seen["Best"], 1),
-        np.mean(seen["Worst"], 1),
-        -np.ptp(seen["Most different"], 1),
-    )
-    for order in orders:
-        assert len(order) == 24
-        assert np.diff(order).min() > -0.11  # the page rounds
-        assert np.ptp(order) > 1
+def test_a_report_of_runs_has_their_captions_curves_and_pretraining(ablation, simnet, tmp_path):
+    stopped = shutil.copytree(ablation / "runs/ST_scratch/seed-0/finetune", tmp_path / "stopped")
+    record = json.loads((stopped / "run.json").read_text())
+    record["settings"]["epochs"] = 6
+    (stopped / "run.json").write_text(json.dumps(record | {"result": None}))
+    runs = stopped, ablation / "runs/ST_pretrained/seed-0/finetune"
+    assert simnet("report", *runs, "--out", tmp_path / "report.html")[0] == 0
+    page = (tmp_path / "report.html").read_text()
+    for text in ("on 24 val images", "done 3 of 6 epochs", "Validation CIDEr", "against true ψ"):
+        assert text in page
+    assert page.count('<p class="caption">') == 2 * 24
+    assert "<script>document.title" not in page
 
 
 def study_as_latex(metrics):
@@ -330,7 +402,7 @@ def test_latex_has_the_best_in_bold_and_marks_the_differences_whose_interval_lac
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("metrics", [["Bleu_4", "METEOR", "ROUGE_L", "CIDEr"], list(HEADERS)])
+@pytest.mark.parametrize("metrics", [["Bleu_4", "METEOR", "ROUGE_L", "CIDEr"], list(HEADERS)[:7]])
 def test_the_latex_table_fits_one_column_of_two(metrics, program, tmp_path):
     (tmp_path / "paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}"
@@ -344,10 +416,35 @@ def test_the_latex_table_fits_one_column_of_two(metrics, program, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_report_of_an_ablation_leads_with_its_table(ablation, rows_only, simnet, tmp_path):
-    for folder, captioners in ((ablation, 3), (rows_only, 0)):
+def test_a_report_of_an_ablation_leads_with_its_table_and_decodes_nothing(
+    ablation, rows_only, simnet, monkeypatch, tmp_path
+):
+    monkeypatch.delattr(CaptionGenerator, "generate")
+    for folder, captioners in ((rows_only, 0), (ablation, 3)):
         assert simnet("report", folder, "--gallery", 1, "--out", tmp_path / "page.html")[0] == 0
         page = (tmp_path / "page.html").read_text()
         assert re.search("<h2>(.*)</h2>", page)[1] == f"Ablation: {folder.name}"
-        assert "ST shuffled" in page
-        assert page.count('<td class="caption">') == captioners
+        assert ("ST shuffled" in page, "on the test split," in page) == (True, True)
+        assert page.count('<p class="caption">') == captioners
+    assert "on 24 test images" in page
+
+
+def test_an_ablation_of_version_3_keeps_its_rows_and_measures(simnet, tmp_path):
+    sample = ROOT / "tests/formats/ablation-3"
+    out = shutil.copytree(sample, tmp_path / "out", ignore=shutil.ignore_patterns("table.*"))
+    assert simnet("ablate", "--config", sample / "config.toml", "--out", out)[0] == 0
+    assert not (out / "runs").exists()
+    assert (out / "table.md").read_text() == (sample / "table.md").read_text()
+
+
+@pytest.mark.slow
+def test_new_rows_join_those_that_have_no_measures(simnet_json, tmp_path):
+    sample = ROOT / "tests/formats/ablation-2"
+    out = shutil.copytree(sample, tmp_path / "out")
+    flags = "--config", sample / "config.toml", "--layers", "ST", "ST+CH", "--seeds", 1
+    old, new = simnet_json("ablate", *flags, "--columns", "C", "chair_s", "--out", out)["rows"]
+    assert (old["mean_length"], new["mean_length"] > 0) == (None, True)
+    assert "& --$" in (out / "table.tex").read_text()
+    kept = [row for row in read_rows(out / "runs.csv") if row.arm.layers == "ST"]
+    assert kept[0].scores == read_rows(sample / "runs.csv")[0].scores
+    assert (len(kept), len(kept[1].by_group)) == (2, 7)
