@@ -11,9 +11,10 @@ from data_tools.datasets.findings import Findings, describe, enumerate_cases
 from data_tools.datasets.loading import CASES_SHOWN, read_examples
 from data_tools.errors import InputError
 from data_tools.io.progress import say, warn
+from data_tools.text.vocabulary import TextConfig
 from simnet.cli import parse, print_json, run_command, show
 from simnet.config.commands import CheckConfig
-from simnet.stages.check import CheckReport, run
+from simnet.stages.check import CheckReport, run, with_usual_tokens
 
 _CASES_SHOWN = 20
 
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str]) -> None:
     else:
         for line in _lines_on_files(report.findings):
             show(line)
-        _print_for_people(summary, flags)
+        _print_for_people(summary, report.text)
         for warning in describe(report.findings.warnings, _CASES_SHOWN):
             warn(warning)
     if report.findings.errors:
@@ -50,9 +51,10 @@ def _dump(config: CheckConfig) -> None:
         warn(warning)
     if findings.errors:
         raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
+    tokenize = with_usual_tokens(config, examples).tokenize
     for example in examples:
         # Sorted as tokens, so that letter case and punctuation don't change the order.
-        lines = sorted(" ".join(config.text.tokenize(text)) for text in example.captions)
+        lines = sorted(" ".join(tokenize(text)) for text in example.captions)
         for line in lines:
             show(example.name, example.split, line)
 
@@ -78,9 +80,9 @@ def _lines_on_files(findings: Findings) -> list[str]:
     return [f"Read        {listed(findings.read)}", f"Passed over {listed(findings.passed_over)}"]
 
 
-def _print_for_people(summary: dict[str, Any], config: CheckConfig) -> None:
+def _print_for_people(summary: dict[str, Any], text: TextConfig) -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in summary["splits"].items())
-    loss, unit = summary["training_words"], config.text.tokens
+    loss, unit = summary["training_words"], text.tokens
     show(f"Images      {summary['images']:,} ({splits})")
     show(f"Captions    {summary['captions']:,}")
     show(
@@ -88,7 +90,7 @@ def _print_for_people(summary: dict[str, Any], config: CheckConfig) -> None:
         f"{loss['share_unknown']:.1%} of the training {unit}s are too rare for it"
     )
     show(
-        f"Length      {config.text.max_length} {unit}s at most; "
+        f"Length      {text.max_length} {unit}s at most; "
         f"{loss['share_cut']:.1%} of the training {unit}s are cut off"
     )
     show(f"Problems    {len(summary['problems']) or 'none'}")

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_tools.datasets import Dataset, Example
@@ -14,7 +14,8 @@ from data_tools.datasets.loading import read_examples
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
 from data_tools.io.progress import progress_bar
-from data_tools.text.checks import WordLoss, training_faults
+from data_tools.text.checks import WordLoss, fitting_length, training_faults
+from data_tools.text.language import usual_unit
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.commands import CheckConfig
 
@@ -23,6 +24,7 @@ from simnet.config.commands import CheckConfig
 class CheckReport:
     dataset: Dataset
     findings: Findings
+    text: TextConfig
     word_loss: WordLoss
 
 
@@ -31,7 +33,21 @@ def run(config: CheckConfig) -> CheckReport:
     examples = read_examples(config.source, findings, need_images=not config.captions_only)
     _check_image_files(examples, findings)
     _check_copies(examples, findings)
-    return CheckReport(Dataset(examples), findings, _check_words(examples, config.text, findings))
+    text = with_usual_tokens(config, examples)
+    training = _training_words(examples, text, findings)
+    if "max_length" not in config.given:
+        text = replace(text, max_length=fitting_length(training, text.max_length))
+    for fault in training_faults(training, text):
+        findings.warn(*fault)
+    return CheckReport(Dataset(examples), findings, text, WordLoss.of(training, text))
+
+
+def with_usual_tokens(config: CheckConfig, examples: Sequence[Example]) -> TextConfig:
+    """Unless --tokens is given, the captions' script chooses it, as it does in training."""
+    if "tokens" in config.given:
+        return config.text
+    captions = (text for each in examples if each.split == "train" for text in each.captions)
+    return replace(config.text, tokens=usual_unit(captions))
 
 
 def _check_image_files(examples: Sequence[Example], findings: Findings) -> None:
@@ -72,7 +88,9 @@ def _check_copies(examples: Sequence[Example], findings: Findings) -> None:
         findings.warn(fault, " = ".join(f"{copy.name} ({copy.split})" for copy in copies))
 
 
-def _check_words(examples: Sequence[Example], text: TextConfig, findings: Findings) -> WordLoss:
+def _training_words(
+    examples: Sequence[Example], text: TextConfig, findings: Findings
+) -> list[list[str]]:
     training = []
     with progress_bar("Reading captions", len(examples)) as advance:
         for example in examples:
@@ -82,7 +100,4 @@ def _check_words(examples: Sequence[Example], text: TextConfig, findings: Findin
             if example.split == "train":
                 training += token_lists
             advance(1)
-
-    for fault in training_faults(training, text):
-        findings.warn(*fault)
-    return WordLoss.of(training, text)
+    return training

@@ -150,10 +150,10 @@ def test_the_shares_of_training_words_that_are_lost(check_captions):
     assert "--max-length): 25.0%" in cut
 
 
-def test_chinese_is_pointed_to_character_tokens(check_captions):
+def test_chinese_is_read_as_characters_unless_words_are_asked_for(check_captions):
     captions = ["一只狗在草地上跑", "一只猫在睡觉"]
-    assert "--tokens character" in check_captions(captions)["problems"][-1]
-    assert check_captions(captions, "--tokens=character", "--min-count=1")["problems"] == []
+    assert "--tokens character" in check_captions(captions, "--tokens=word")["problems"][-1]
+    assert check_captions(captions, "--min-count=1")["problems"] == []
 
 
 def test_a_wrong_path_is_one_line_and_status_two(check, tmp_path):
