@@ -17,6 +17,7 @@ from data_tools.errors import InputError
 from data_tools.features.files import FeatureFile, Features, write_features
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import progress_bar
+from data_tools.io.shards import open_file
 from data_tools.io.storage import fingerprint
 
 SAVE_SECONDS = 10.0
@@ -88,7 +89,7 @@ def saving_rows(folder: Path, batch_size: int) -> Iterator[Callable[[str, ImageF
 
 def _digest(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        with open_file(path) as file:
+            return hashlib.sha256(file.read()).hexdigest()[:32]
     except OSError:
         return f"unreadable {path}"

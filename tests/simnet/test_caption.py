@@ -1,4 +1,4 @@
-"""From pictures: demo, caption, the Python API and --train-encoder. The encoder is a tiny one."""
+"""From pictures: caption, the Python API and --train-encoder. The encoder is a tiny one."""
 
 import csv
 import io
@@ -6,46 +6,40 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
 import simnet as package
-from data_tools.datasets import DataSource, load_dataset
+from data_tools.datasets import DataSource, Example, load_dataset
+from data_tools.datasets.results import match_results, read_results
 from data_tools.datasets.scenes import write_scenes
 from data_tools.io.images import load_image
-from simnet import Captioner, Decoding, InputError, demo
+from simnet import Captioner, Decoding, InputError
 from simnet.__main__ import COMMANDS, dispatch
 from simnet.encoders import streaming, weights
 from simnet.encoders.catalog import ENCODERS
-from simnet.saved.models import read_weights
+from simnet.saved.model_files import read_weights
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec, tiny_tensors
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo")
+    out = tmp_path_factory.mktemp("tiny")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(ENCODERS, "resnet50", tiny_spec())
         path = save_tiny(out / "tiny")
         patch.setattr(weights, "download", lambda *_: path)
-        patch.setattr(
-            demo,
-            "_RECIPE",
-            (
-                "--hidden-size=24",
-                "--epochs=2",
-                "--batch-size=32",
-                "--learning-rate=0.02",
-                "--encoder=resnet50",
-            ),
-        )
-        patch.setattr(demo, "_SCENES", 300)
-        patch.setattr(demo, "_CLUTTER", 0)
-        dispatch(["demo", "--out", str(out)])
+        data = f"--data={write_scenes(out / 'scenes', 300)}", "--encoder=resnet50"
+        recipe = "--hidden-size=24", "--epochs=2", "--batch-size=32", "--learning-rate=0.02"
+        dispatch(["pretrain", *data, *recipe, f"--out={out / 'pretrain'}"])
+        folders = f"--init={out / 'pretrain'}", f"--out={out / 'finetune'}"
+        dispatch(["finetune", *recipe, "--beam-size=3", "--guidance=0", "--consensus=0", *folders])
         yield out / "finetune"
 
 
@@ -56,7 +50,7 @@ def scenes(model):
 
 def test_captioning_imports_no_slow_library_that_it_does_not_need():
     slow = "numba", "scipy.sparse", "scipy.linalg", "sklearn", "nltk"
-    modules = "simnet.caption, simnet.captioner, simnet.similarity.guidance"
+    modules = "simnet.caption, simnet.captioner, simnet.retrieval.guidance"
     script = f"import sys, {modules}; sys.exit(any(map(sys.modules.get, {slow})))"
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -214,10 +208,24 @@ def test_cocos_own_tools_accept_the_results(model, scenes, simnet, tmp_path):
 
 @pytest.mark.slow
 def test_training_reads_the_images_inside_a_parquet_file(model, simnet_json, tmp_path):
-    data = Path(__file__).parents[1] / "inputs/layouts/parquet"
+    examples = load_dataset(DataSource(write_scenes(tmp_path / "scenes", 120))).examples
+    rows = [
+        {
+            "image": {"bytes": e.path.read_bytes(), "path": e.name},
+            "split": e.split,
+            "text": e.captions,
+        }
+        for e in examples
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "data.parquet")
     flags = "--from-scratch", "--encoder", "resnet50", "--hidden-size", 8, "--epochs", 1
-    result = simnet_json("finetune", "--data", data, *flags, "--out", tmp_path)
-    assert [sample["image"] for sample in result["samples"]] == ["fox.jpg"]
+    inside, beside = (
+        simnet_json(
+            "finetune", "--data", tmp_path / name, *flags, "--out", tmp_path / f"{name}-run"
+        )
+        for name in ("data.parquet", "scenes")
+    )
+    assert inside["samples"] == beside["samples"] != []
 
 
 def test_a_rerun_clears_its_own_partial_files_and_no_others(simnet, tmp_path):
@@ -232,3 +240,35 @@ def test_a_page_of_the_users_own_is_refused_before_any_work(refusal, tmp_path):
     (page := tmp_path / "index.html").write_text("mine")
     assert "is there already" in refusal("caption", tmp_path, "--attention", page)
     assert page.read_text() == "mine"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_best", [1, 3])
+def test_what_caption_writes_in_any_format_is_read_as_results(model, photos, simnet, n_best):
+    examples = [Example(name, name, None, "test", ("a star",)) for name in ("=1+1.png", "b.png")]
+    found = []
+    for name in ("coco", "json", "text", "csv", "txt"):
+        flags = "--format", name, "--n-best", n_best
+        output = simnet("caption", "--model", model, photos, *flags)[1]
+        (file := photos / "output").write_text(output, encoding="utf-8")
+        path = photos if name == "txt" else file
+        found.append(match_results(path, read_results(path), examples))
+    assert len(found[0]) == 2
+    assert found == found[:1] * 5
+
+
+@pytest.mark.slow
+def test_training_reads_the_images_inside_tar_shards(model, simnet_json, tmp_path):
+    folder = write_scenes(tmp_path / "scenes", 120)
+    (shards := tmp_path / "shards").mkdir()
+    for example in load_dataset(DataSource(folder)).examples:
+        (text := example.path.with_suffix(".caption")).write_text("\n".join(example.captions))
+        with tarfile.open(shards / f"{example.split}-000.tar", "a") as shard:
+            shard.add(example.path, example.name)
+            shard.add(text, text.name)
+    flags = "--from-scratch", "--encoder", "resnet50", "--hidden-size", 8, "--epochs", 1
+    in_shards, in_folder = (
+        simnet_json("finetune", "--data", data, *flags, "--out", tmp_path / f"{data.name}-run")
+        for data in (shards, folder)
+    )
+    assert in_shards["samples"] == in_folder["samples"] != []
