@@ -83,8 +83,8 @@ def choose_fields(
     caption_key: str | None = None,
 ) -> tuple[list[Field], list[Field]]:
     """Those with the images, and those with the captions. Flags come before the keys."""
-    images, image_rivals = _choose(fields, IMAGE, source.image_column or image_key)
-    captions, caption_rivals = _choose(fields, CAPTION, source.caption_column or caption_key)
+    images, image_ties = _choose(fields, IMAGE, source.image_column or image_key)
+    captions, caption_ties = _choose(fields, CAPTION, source.caption_column or caption_key)
     if {field.keys for field in images} & {field.keys for field in captions}:
         raise InputError(f"{place}: --image-column and --caption-column must be two fields.")
     if images and captions:
@@ -92,20 +92,20 @@ def choose_fields(
 
     leaves = [field for field in fields if field.sample and not field.has_objects]
     lines, command = [], ["simnet", "check", *_source_flags(source)]
-    for flag, wanted, chosen, rivals, rank in (
-        ("--image-column", source.image_column, images, image_rivals, _unlike_images),
-        ("--caption-column", source.caption_column, captions, caption_rivals, _unlike_captions),
+    for flag, wanted, chosen, ties, rank in (
+        ("--image-column", source.image_column, images, image_ties, _unlike_images),
+        ("--caption-column", source.caption_column, captions, caption_ties, _unlike_captions),
     ):
         if chosen:
             command += [flag, wanted] if wanted else []
             continue
         doubt = f"There is no text under {wanted!r}." if wanted else "No field has a usual name."
-        candidates = rivals or sorted(leaves, key=rank)
-        lines += [f"{'Several fields fit.' if rivals else doubt} Choose one with {flag}:"]
+        candidates = ties or sorted(leaves, key=rank)
+        lines += [f"{'Several fields fit.' if ties else doubt} Choose one with {flag}:"]
         lines.append(list_fields(candidates))
         command += [flag, candidates[0].name[:80] if candidates else "NAME"]
     message = "\n".join([*lines, f"For example: {shlex.join(command)}"])
-    is_named = (images or image_rivals) and (captions or caption_rivals)
+    is_named = (images or image_ties) and (captions or caption_ties)
     raise (InputError if is_named else NoCaptionsError)(f"{place}: {message}")
 
 
@@ -129,7 +129,7 @@ def list_fields(fields: Sequence[Field]) -> str:
 def _choose(
     fields: Sequence[Field], names: Names, wanted: str | None, inside: Keys = ()
 ) -> tuple[list[Field], list[Field]]:
-    """The fields to read or, if that is unclear, the rivals among which the user must choose."""
+    """The fields to read or, if that is unclear, those among which the user must choose."""
     inner_names = (*names, "url|name") if inside and names is IMAGE else names
     best = fields_named(fields, inner_names, wanted, inside)
     if names is CAPTION:  # of a conversation, only the answers are read
@@ -145,9 +145,9 @@ def _choose(
     chosen = []
     for field in best:
         if field.has_objects and not any(map(is_turn, field.sample)):
-            inner, rivals = _choose(fields, names, None, field.keys)
+            inner, ties = _choose(fields, names, None, field.keys)
             if not inner:
-                return [], rivals
+                return [], ties
             chosen += inner
             if set(map(type, field.values)) == {dict}:
                 continue

@@ -9,7 +9,7 @@ from pathlib import Path
 from data_tools.io.shards import file_size, open_file
 
 _SAMPLED_BYTES = 4096
-_FEWEST_WORDS = 15
+_FEWEST_CAPTIONS, _FEWEST_WORDS = 3, 15  # two of COCO's photographs share a pair of captions
 _FEWEST_CAPTION_SETS = 50
 _MOST_NAMES_FOR_A_SET = 4  # on average
 _MOST_SHARED_SENTENCES = 0.1  # Flickr8k shares 1% of its sentences between images, and UCM 55%
@@ -37,7 +37,9 @@ def with_same_captions(captions: Mapping[str, Sequence[str]]) -> list[list[str]]
     groups = [
         names
         for texts, names in by_set.items()
-        if len(names) > 1 and len(texts) > 1 and len(" ".join(texts).split()) >= _FEWEST_WORDS
+        if len(names) > 1
+        and len(texts) >= _FEWEST_CAPTIONS
+        and len(" ".join(texts).split()) >= _FEWEST_WORDS
     ]
     if not groups or len(by_set) < max(_FEWEST_CAPTION_SETS, len(captions) / _MOST_NAMES_FOR_A_SET):
         return []

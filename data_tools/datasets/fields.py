@@ -50,10 +50,8 @@ class Field:
 
     @cached_property
     def _column(self) -> tuple[Sequence[int], list[Any]]:
-        cells: list[Any] = [
-            parse_cell(cell) if type(cell) is str and cell[:1] in _OPENINGS else cell
-            for cell in map(dict.get, self.owners, repeat(self.keys[-1]), repeat([]))
-        ]
+        written: Iterator[Any] = map(dict.get, self.owners, repeat(self.keys[-1]), repeat([]))
+        cells = [parse_cell(c) if type(c) is str and c[:1] in _OPENINGS else c for c in written]
         if list not in map(type, cells):
             return self.owner_rows, cells
         lists = [cell if type(cell) is list else (cell,) for cell in cells]

@@ -115,7 +115,7 @@ def read_likeliest(
 
     for group in candidates.groups:
         if (splits := _one_data_set(folder, group)) is None:
-            splits = _among_rivals(folder, list(filter(may_hold_captions, group)))
+            splits = _among_several(folder, list(filter(may_hold_captions, group)))
         if found := [(each, split) for file, split in splits.items() if (each := attempt(file))]:
             for file in splits.keys() & failures.keys():
                 fault = f"{folder}: files without captions are passed over"
@@ -169,7 +169,7 @@ def _of_a_public_data_set(
     folder: Path, files: list[Path], everything: list[Path], findings: Findings
 ) -> list[Path]:
     if karpathy := [file for file in files if _KARPATHY.fullmatch(file.name)]:
-        # His archive has three data sets' files. Keep those whose data set is here.
+        # Karpathy's archive has three data sets' files. Keep those whose data set is here.
         names = " ".join(path.name for path in everything if path not in karpathy).lower()
         signs = {file: _SIGNS_OF[file.stem.removeprefix("dataset")] for file in karpathy}
         return [file for file in karpathy if re.search(signs[file], names)] or karpathy
@@ -193,8 +193,8 @@ def _one_data_set(folder: Path, files: Sequence[Path]) -> dict[Path, Split | Non
     return {outermost: None} if all(_is_copy_below(file, outermost) for file in files) else None
 
 
-def _among_rivals(folder: Path, files: Sequence[Path]) -> dict[Path, Split | None]:
-    """A file for each split wins over one with all images, which would lose the splits."""
+def _among_several(folder: Path, files: Sequence[Path]) -> dict[Path, Split | None]:
+    """Prefer a file for each split to one file with all images, which states no splits."""
     if (splits := _one_data_set(folder, files)) is not None:
         return splits
     of_splits = [file for file in files if split_in_name(str(file.relative_to(folder)))]

@@ -110,7 +110,7 @@ class ImageFolder:
         return with_same_bytes({name: files[0] for name, files in found.items() if files})
 
     def has(self, written: str) -> bool:
-        """Only near the top, since the folder may be a user's home and hold no image at all."""
+        """Whether the image is near the top. The folder may be too large to search fully."""
         return name_key(written).rpartition("/")[2] in self._near_the_top
 
     def seems_to_hold(self, written_paths: Sequence[str]) -> bool:

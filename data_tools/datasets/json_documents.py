@@ -18,6 +18,7 @@ from data_tools.datasets.columns import (
 from data_tools.datasets.fields import MAX_COLUMNS, Keys, Record, find_fields
 from data_tools.datasets.findings import NoCaptionsError, enumerate_cases
 from data_tools.datasets.image_files import is_image_name
+from data_tools.datasets.records import DataSource
 from data_tools.datasets.splits import split_called, split_in_name
 from data_tools.datasets.tables import read_rows
 from data_tools.errors import InputError
@@ -69,7 +70,7 @@ def read_document(document: Any, annotations: Annotations, keys: Keys = ()) -> N
         read(records)
     elif not keys and names_both_columns(few, annotations.source):
         read([document])
-    elif _is_keyed_by_row(document, annotations):
+    elif _is_keyed_by_row(document, annotations.source):
         read(document.values())
     elif _is_keyed_by_image(document, annotations, keys):
         named = ({"image": name, "caption": value} for name, value in document.items())
@@ -202,18 +203,11 @@ def _records_from_columns(document: Record, annotations: Annotations) -> list[Re
     return [{key: column.get(row) for key, column in columns.items()} for row in rows]
 
 
-def _is_keyed_by_row(document: Record, annotations: Annotations) -> bool:
+def _is_keyed_by_row(document: Record, source: DataSource) -> bool:
     """Whether each value is a whole record, as under row numbers or ids."""
-    sample, source = dict(islice(document.items(), _ITEMS_SAMPLED)), annotations.source
-    if not all(isinstance(value, dict) for value in sample.values()):
-        return False
-    if _holds_image_names(sample) and not source.image_column:
-        return False
-    if source.image_column and len(sample) > 1 and not any(map(split_called, sample)):
-        return all(
-            fields_named(find_fields([v]), IMAGE, source.image_column) for v in sample.values()
-        )
-    return all(names_both_columns(value, source) for value in sample.values())
+    sample = dict(islice(document.items(), _ITEMS_SAMPLED))
+    are_records = (type(v) is dict and names_both_columns(v, source) for v in sample.values())
+    return all(are_records) and not _holds_image_names(sample)
 
 
 def _is_keyed_by_image(document: Record, annotations: Annotations, keys: Keys) -> bool:
@@ -221,32 +215,22 @@ def _is_keyed_by_image(document: Record, annotations: Annotations, keys: Keys) -
     sample, source = dict(islice(document.items(), _ITEMS_SAMPLED)), annotations.source
     items = [item for value in sample.values() for item in _as_list(value)]
     fields = find_fields([item for item in items if isinstance(item, dict)])
-    described = fields_named(fields, CAPTION, source.caption_column)
-    if 2 * sum(map(is_image_name, sample)) > len(sample):
+    if 2 * sum(map(is_image_name, sample)) > len(sample) or all(
+        map(annotations.images.has, sample)
+    ):
         return bool(fields) or any(map(could_be_caption, items))
-    is_meant = annotations.is_meant
-    if keys:
-        is_meant = bool(split_in_name(keys[-1]) or keys_named(keys[-1:], CAPTION))
-    if all(isinstance(value, dict) for value in sample.values()):
-        is_direct = any(len(field.keys) == 1 for field in described)
-        is_named = bool(source.caption_column) or any(f.name == "caption" for f in described)
-        if described and (is_direct or (source.caption_column and len(sample) > 1)):
-            has_it = sum(described[0].keys[0] in value for value in sample.values())
-            if (is_meant or is_named) and 2 * has_it > len(sample):
-                return True
-        return all(map(annotations.images.has, sample))
-
-    texts = [text for field in described for text in field.sample] or items
     if fields_named(fields, IMAGE, source.image_column) or all(map(split_called, sample)):
         return False  # records under a key
-    are_lists = not keys and not fields and all(isinstance(v, list) for v in sample.values())
-    phrases = sum(isinstance(text, str) and (" " in text or not text.isascii()) for text in texts)
-    are_phrases = 2 * phrases > len(texts) and dict not in map(type, sample.values())
-    return any(map(could_be_caption, texts)) and (
-        are_lists
-        or (are_phrases and (is_meant or annotations.images.could_hold(list(sample))))
-        or all(map(annotations.images.has, sample))
-    )
+    if not source.caption_column or len(sample) == 1:  # deeper down, the keys may be the names
+        fields = [field for field in fields if len(field.keys) == 1]
+    described = fields_named(fields, CAPTION, source.caption_column)
+    texts = [text for field in described for text in field.sample] or items
+    if 2 * sum(map(could_be_caption, texts)) <= min(len(texts), len(sample)):
+        return False
+    if keys:
+        return bool(split_in_name(keys[-1]) or keys_named(keys[-1:], CAPTION))
+    is_prose = 2 * sum(" " in str(text) for text in texts) > len(texts)
+    return annotations.is_meant or (is_prose and annotations.images.could_hold(list(sample)))
 
 
 def _holds_image_names(values: Iterable[object]) -> bool:

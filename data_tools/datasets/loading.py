@@ -53,7 +53,7 @@ def open_dataset(
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects that stay, and scanning them took a third of its time."""
+    """Pause the garbage collector, which would spend a third of the reading time scanning."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -292,6 +292,6 @@ def _settle_splits(
             findings.warn(fault, f"{count:,} of {len(training):,}")
     elif seed:
         findings.warn(
-            f"{data}: it names its own splits, so this changes nothing", f"--split-seed {seed}"
+            f"{data}: it names its own splits, so this doesn't change them", f"--split-seed {seed}"
         )
     return splits

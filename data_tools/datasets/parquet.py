@@ -65,7 +65,7 @@ def _records(file: Any, annotations: Annotations) -> tuple[list[Record], str | N
             if type(number := record.get(name)) is int:
                 record[name] = labels[number] if 0 <= number < len(labels) else None
 
-    # A column of names beside the images is no rival to them.
+    # A column of names beside the images names them.
     names = keys_named(texts, IMAGE, wanted) or keys_named(texts, IMAGE)
     pictures = keys_named(binary, IMAGE, wanted) or keys_named(binary, IMAGE)
     pictures = pictures or [name for name in binary if not names or "bytes: " in types[name]]
@@ -92,7 +92,7 @@ def _class_labels(schema: Any) -> dict[str, list[str]]:
 
 
 def _named(stored: str | None, own_name: str | None, name: str | None) -> object:
-    """The digest stands as a folder, so it shows only where different images have one name."""
+    """The path starts with the digest, so that different images of one name are told apart."""
     if stored is None:
         return name or own_name  # the image lies beside the file
     digest = stored.partition("-")[0]
@@ -149,7 +149,7 @@ def _store(image: Any, write: bool) -> tuple[str | None, int, str | None]:
 
 
 def _write(file: Path, content: bytes) -> None:
-    """`atomic_write` waits for the disk, which triples the time. Here the size shows a loss."""
+    """Three times as fast as `atomic_write`. A file that a crash cut is noticed by its size."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         (partial := file.with_name(f".{secrets.token_hex(8)}.partial")).write_bytes(content)

@@ -1,7 +1,5 @@
 """Results files: one caption for each image, as SimNet and other systems write them."""
 
-import csv
-import io
 import json
 import re
 from collections import Counter
@@ -9,14 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
-from data_tools.datasets.annotations import as_id
+from data_tools.datasets.annotations import Annotations, as_id
 from data_tools.datasets.columns import CAPTION, IMAGE, keys_named, plain
-from data_tools.datasets.findings import enumerate_cases
+from data_tools.datasets.findings import describe, enumerate_cases
 from data_tools.datasets.formats import format_suffix
-from data_tools.datasets.image_files import coco_number, is_image_name, tidy_path
+from data_tools.datasets.image_files import ImageFolder, coco_number, is_image_name, tidy_path
 from data_tools.datasets.marks import SAMPLE_SIZE, without_marks
-from data_tools.datasets.records import Example
+from data_tools.datasets.records import DataSource, Example
 from data_tools.datasets.sidecars import pair_with_images
+from data_tools.datasets.tables import rows_below_header
 from data_tools.errors import InputError
 from data_tools.io.images import walk_visible
 from data_tools.io.progress import warn
@@ -225,20 +224,15 @@ def _in_document(document: Any) -> list[Any]:
 
 def _in_table(text: str, path: Path) -> Iterator[dict[str, Any]]:
     """A table with a header, or the lines of a name, a tab and a caption that `caption` prints."""
-    lines = [line for line in text.split("\n") if line.strip()]
-    for separator in ",\t;":
-        header = [name.strip(' "') for line in lines[:1] for name in line.split(separator)]
-        if keys_named(header, IMAGE) and keys_named(header, CAPTION):
-            rows = csv.reader(io.StringIO(text.lstrip()), delimiter=separator, strict=True)
-            try:
-                for row in filter(any, list(rows)[1:]):
-                    if any(row[len(header) :]):
-                        raise csv.Error(f"the row of {row[0][:80]} has more cells than the header")
-                    yield dict(zip(header, map(csv_text, row), strict=False))
-            except csv.Error as error:
-                raise InputError(f"{path}: {error}. Mend the captions' quotation marks.") from error
-            return
-    for line in lines:
+    table = Annotations(path, DataSource(path), ImageFolder(path.parent), need_images=False)
+    rows = rows_below_header(text, table)
+    if table.findings.errors:
+        raise InputError("\n".join(describe(table.findings.errors, most=3)))
+    for fault in describe(table.findings.warnings, most=3):
+        warn(fault)
+    for _, row in rows or ():
+        yield {key: csv_text(cell.strip()) for key, cell in row.items()}
+    for line in filter(str.strip, text.split("\n")) if rows is None else ():
         entry = dict(zip(("image", "caption", "log_probability"), line.split("\t"), strict=False))
         yield {key: cell.removesuffix(" [unfinished]") for key, cell in entry.items()}
 

@@ -78,10 +78,10 @@ def read_sidecars(annotations: Annotations) -> None:
     rows = []
     for image in _files(images, IMAGE_SUFFIXES):
         records = by_folder[image] or {image.parent: record(image)}
-        rivals = [parent.name for parent, own in records.items() if own[usual]]
-        if len(rivals) > 1 and not any(each.startswith("folder=") for each in source.where):
+        candidates = [parent.name for parent, own in records.items() if own[usual]]
+        if len(candidates) > 1 and not any(each.startswith("folder=") for each in source.where):
             fault = "several folders have text for one image (choose with --where folder=NAME)"
-            annotations.refuse(fault, " and ".join(rivals))
+            annotations.refuse(fault, " and ".join(candidates))
         for parent, own in records.items():
             rows.append((image.name, own | {"folder": parent.name} if source.where else own))
     beside = {file.parent for file in pairs} - {folder}
@@ -134,7 +134,7 @@ def _values(content: Any, wanted: str | None) -> list[Any]:
     """A text with headings is one caption. In any other, each line is one."""
     if not isinstance(content, str):
         return content if isinstance(content, list) else [content]
-    if content.startswith("{"):  # JSON that is broken is refused, and only if it stays whole
+    if content.startswith("{"):  # broken JSON, which the next step refuses
         return [content]
     lines = [line for line in map(str.strip, content.split("\n")) if line]
     bare = [text for line in lines if (text := _MARKDOWN.sub("", line))]

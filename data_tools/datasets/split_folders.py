@@ -22,7 +22,7 @@ def splits_of_folders(
 ) -> dict[str, Split]:
     """By the paths as they are written, or else by where the files lie.
 
-    The files count even if only features are needed, or the two would be split differently.
+    Files are looked for even if only features are needed, so that every command splits alike.
     """
     folders = {name: written.rpartition("/")[0] for name, written in written_paths.items()}
     if splits := _from_folders(folders, data, findings):

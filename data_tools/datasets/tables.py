@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
+from pathlib import Path
 
 from data_tools.datasets.annotations import MAX_CAPTION_CHARACTERS, Annotations, Records
 from data_tools.datasets.columns import (
@@ -18,11 +19,11 @@ from data_tools.datasets.columns import (
     keys_named,
     names_both_columns,
 )
-from data_tools.datasets.fields import MAX_COLUMNS, find_fields
+from data_tools.datasets.fields import MAX_COLUMNS, Rows, find_fields
 from data_tools.datasets.findings import NoCaptionsError
-from data_tools.datasets.image_files import BARE_NAME, IMAGE_SUFFIX, is_image_name
+from data_tools.datasets.image_files import BARE_NAME, CAPTION_NUMBER, IMAGE_SUFFIX, is_image_name
 from data_tools.datasets.lines import named_lines, read_lines
-from data_tools.datasets.splits import as_split
+from data_tools.datasets.records import DataSource
 from data_tools.errors import InputError
 
 _SEPARATORS = ",\t;|"
@@ -32,7 +33,7 @@ _FLICKR30K_HEADER = "image_name| comment_number| comment"
 _NUMBER_THEN_CAPTION = re.compile(r"\d++\s++(.+)")
 _IMAGE_CELL = re.compile(f"{IMAGE_SUFFIX} *[{_SEPARATORS}\n]")
 _NAME = re.compile(BARE_NAME)
-_URL = re.compile(r"https?://[^\s,;|]+")
+_IMAGE = re.compile(rf"https?://\S+|[^\t;|]*{IMAGE_SUFFIX}(?:{CAPTION_NUMBER})?\s*")
 
 
 @dataclass(frozen=True)
@@ -63,131 +64,109 @@ def _as_text(cell: object) -> str:
 
 def read_table(text: str, annotations: Annotations) -> None:
     source, lines = annotations.source, [line + "\n" for line in text.split("\n")]
-    layout = _find_layout(lines, annotations)
-    is_clear = layout and (layout.image_key or names_both_columns(layout.header, source))
-    if not is_clear and (pattern := named_lines(text, annotations)):
+    readings = _first_rows(lines)
+    layout = _usual_header(readings, source) or _without_header(readings, annotations)
+    if not layout and (pattern := named_lines(text, annotations)):
         return read_lines(text, pattern, annotations)
-    if not layout:
-        first = text.lstrip().partition("\n")[0]
-        raise NoCaptionsError(
-            f"{annotations.path}: no header was found, and lines such as "
-            f"{first[:60]!r} are not an image's name and its caption. Write "
-            "the file as a table that starts with the line 'image,caption'."
-        )
-    if len(layout.header) > MAX_COLUMNS:
-        raise InputError(
-            f"{annotations.path}, line {layout.first_row}: past the limit of {MAX_COLUMNS:,} "
-            "columns. Keep those with the images, the captions and the splits."
-        )
-    keys = _distinct(layout.header)
-    if not is_clear:  # before the whole of a file that may hold no captions is read
-        sample = islice(_rows(lines, layout, annotations.part(annotations.path)), _ROWS_SAMPLED)
-        fields = find_fields([dict(zip(keys, cells, strict=False)) for _, cells in sample])
-        choose_fields(fields, source, str(annotations.path))
-    captions = keys_named(keys, CAPTION, source.caption_column or layout.caption_key)
-    rows = _mended(lines, layout, [keys.index(key) for key in captions], annotations)
-    records = [(line, dict(zip(keys, cells, strict=False))) for line, cells in rows]
-    annotations.add(Records(records, "line {}", layout.image_key, layout.caption_key))
+    layout = layout or _other_header(lines, readings, annotations)
+    rows = _records(lines, layout, annotations)
+    annotations.add(Records(rows, "line {}", layout.image_key, layout.caption_key))
 
 
-def _distinct(header: list[str]) -> list[str]:
-    """A name that is repeated gets its column's number."""
-    names = [name.strip() for name in header]
-    return [f"{name} ({n + 1})" if name in names[:n] else name for n, name in enumerate(names)]
+def rows_below_header(text: str, annotations: Annotations) -> Rows | None:
+    """None unless the text is a table whose header names its images and captions."""
+    lines = [line + "\n" for line in text.split("\n")]
+    layout = _usual_header(_first_rows(lines), annotations.source)
+    return _records(lines, layout, annotations) if layout else None
 
 
-def _find_layout(lines: list[str], annotations: Annotations) -> _Layout | None:
-    """Find the header below any title, and with it the separator."""
-    source = annotations.source
+def _first_rows(lines: list[str]) -> list[_Layout]:
+    """Each of the first lines as a header, with each separator that parts it."""
     filled = (index for index, line in enumerate(lines) if line.strip(_SEPARATORS + ' "\n'))
-    readings = [
-        _Layout(separator, _cells(lines[index], separator), index + 1)
+    return [
+        _Layout(separator, cells, index + 1)
         for index in islice(filled, _HEADER_WITHIN_LINES)
         for separator in _SEPARATORS
+        if len(cells := _cells(lines[index], separator)) > 1
     ]
-    # A header lies above the first image: in the rows, a caption can be the word "text".
-    first_image = next((each.first_row for each in readings if _has_image(each.header)), 0)
-    above = [e for e in readings if len(e.header) > 1 and not 0 < first_image <= e.first_row]
-    if first_image:  # a title can look like a header, and the true one is nearer the images
-        above.reverse()
-    for layout in above:
-        if names_both_columns(layout.header, source):
-            return layout
-    with_url = (each.first_row for each in readings if any(map(_URL.fullmatch, each.header[1:])))
-    if 0 < (first_url := next(with_url, 0)) < (first_image or len(lines)):
-        first_image, above = first_url, [each for each in above if each.first_row < first_url]
-    for separator in _SEPARATORS if not (above and first_image) else "":
-        rows = [e for e in readings if e.separator == separator and e.first_row >= first_image]
-        if found := _layout_without_header(rows, annotations):
-            return found
 
-    def likeness(layout: _Layout) -> tuple[bool, int]:
-        named = keys_named(layout.header, IMAGE, source.image_column)
-        return bool(named or keys_named(layout.header, CAPTION, source.caption_column)), len(
-            layout.header
+
+def _above_the_images(readings: list[_Layout]) -> list[_Layout]:
+    """The nearest first, since a title can look like a header. In a row, a caption can too."""
+    for reading in readings:
+        if _has_image(reading.header):
+            return [each for each in reversed(readings) if each.first_row < reading.first_row]
+    return readings
+
+
+def _usual_header(readings: list[_Layout], source: DataSource) -> _Layout | None:
+    above = _above_the_images(readings)
+    return next((each for each in above if names_both_columns(each.header, source)), None)
+
+
+def _without_header(readings: list[_Layout], annotations: Annotations) -> _Layout | None:
+    """If the first row has an image, the columns' numbers are their keys."""
+    source = annotations.source
+    for first in (each for each in readings if each.first_row == readings[0].first_row):
+        rows = [each.header for each in readings if each.separator == first.separator]
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        padded = ([*row, *[""] * width][:width] for row in rows)
+        columns = dict(enumerate(zip(*padded, strict=True), start=1))
+        images = [n for n in columns if _IMAGE.fullmatch(columns[n][0])]
+        images = images or ([1] if _are_names(columns[1], annotations) else [])
+        if source.image_column:
+            images = [n for n in columns if str(n) == source.image_column]
+        if images and 2 * len(rows) > len({each.first_row for each in readings}):
+            others = (n for n in columns if n != images[0])
+            texts = [n for n in others if 2 * sum(map(could_be_caption, columns[n])) >= len(rows)]
+            keys, caption = list(map(str, columns)), str(texts[0]) if len(texts) == 1 else None
+            if texts:
+                return _Layout(first.separator, keys, first.first_row - 1, str(images[0]), caption)
+    return None
+
+
+def _are_names(cells: Sequence[str], annotations: Annotations) -> bool:
+    """Without suffixes, only its looks tell the first row from a header with names of its own."""
+    is_data = (
+        cells[0] in cells[1:] or re.search(r"\d", cells[0]) or annotations.images.has(cells[0])
+    )
+    return bool(is_data and all(map(_NAME.fullmatch, cells)) and not _has_image(cells))
+
+
+def _other_header(lines: list[str], readings: list[_Layout], annotations: Annotations) -> _Layout:
+    """One whose names are unusual, or whose cells hold the fields. Otherwise the user is asked."""
+    source, path = annotations.source, annotations.path
+    if not (above := _above_the_images(readings)):
+        first = next((line.strip() for line in lines if line.strip()), "")
+        raise NoCaptionsError(
+            f"{path}: no header was found, and lines such as {first[:60]!r} are not an image's "
+            "name and its caption. Write a table that starts with the line 'image,caption'."
         )
-
-    return max(above, key=likeness, default=None)
-
-
-def _layout_without_header(readings: list[_Layout], annotations: Annotations) -> _Layout | None:
-    """Tell the columns by what they hold, or by the numbers that the flags give."""
-    source, rows = annotations.source, [each.header for each in readings]
-    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    numbers = [str(index + 1) for index in range(width)]
-    flags = {source.image_column, source.caption_column} - {None}
-    titles = len(list(takewhile(lambda cells: _is_a_title(cells, width), rows)))
-    if width < 2 or not flags <= set(numbers) or not (rows := rows[titles:]):
-        return None
-    cells = [[row[n].strip() for row in rows if len(row) > n] for n in range(width)]
-    if not all(cells):
-        return None
-    image = int(source.image_column or 0) - 1
-    if (
-        not 0
-        <= (image := image if image >= 0 else _names_column(cells, annotations))
-        < len(rows[0])
-    ):
-        return None
-    captions = [n for n in range(width) if n != image and _is_mostly_text(cells[n])]
-    if not (captions := [int(source.caption_column) - 1] if source.caption_column else captions):
-        return None
-    # Without suffixes, only its looks tell the first row from a header with names of its own.
-    name, *others = cells[image]
-    is_data = is_image_name(name) or name in others or re.search(r"\d", name)
-    is_prose = annotations.is_meant and cells[captions[0]][0].count(" ") > 1
-    is_prose = is_prose and not any(map(annotations.images.has, others[:1]))
-    if not (flags or is_data or is_prose or annotations.images.has(name)):
-        return None
-    for title in readings[:titles]:
-        annotations.warn("text above the first caption is passed over", f"line {title.first_row}")
-    first, caption = readings[titles], numbers[captions[0]] if len(captions) == 1 else None
-    return _Layout(first.separator, numbers, first.first_row - 1, numbers[image], caption)
+    named = [each for each in above if keys_named(each.header, IMAGE, source.image_column)]
+    layout = max(named or above, key=lambda each: len(each.header))
+    # A sample first, since this file may be large and hold no captions.
+    keys, rows = _keys(layout, path), _rows(lines, layout, annotations.part(path))
+    sample = [dict(zip(keys, cells, strict=False)) for _, cells in islice(rows, _ROWS_SAMPLED)]
+    choose_fields(find_fields(sample), source, f"{path} (without a header, give numbers)")
+    return layout
 
 
-def _is_a_title(cells: list[str], width: int) -> bool:
-    is_whole = len(cells) >= max(width, 1) and _NAME.fullmatch(cells[0].strip())
-    return not (is_whole or _has_image(cells) or any(map(_URL.fullmatch, cells)))
+def _records(lines: list[str], layout: _Layout, annotations: Annotations) -> Rows:
+    keys = _keys(layout, annotations.path)
+    captions = keys_named(keys, CAPTION, annotations.source.caption_column or layout.caption_key)
+    rows = _mended(lines, layout, [keys.index(key) for key in captions], annotations)
+    return [(line, dict(zip(keys, cells, strict=False))) for line, cells in rows]
 
 
-def _is_mostly_text(cells: list[str]) -> bool:
-    return 2 * sum(map(could_be_caption, cells)) >= max(1, sum(map(bool, cells)))
-
-
-def _names_column(cells: list[list[str]], annotations: Annotations) -> int:
-    """The index of the column with the images, or -1."""
-    for index, column in enumerate(cells):
-        is_name = is_image_name(column[0]) or _URL.fullmatch(column[0])
-        if is_name and not re.search(f"[{_SEPARATORS[1:]}]", column[0]):
-            return index
-    first = cells[0]
-    if not all(map(_NAME.fullmatch, first)):
-        return -1
-    # The first column may number the rows, or hold their splits.
-    if all(cell.isdigit() or as_split(cell) for cell in first) and len(cells) > 2:
-        are_names = all(map(_NAME.fullmatch, cells[1])) and not all(map(str.isdigit, cells[1]))
-        return int(are_names and annotations.images.could_hold(cells[1]))
-    return 0
+def _keys(layout: _Layout, path: Path) -> list[str]:
+    """A name that is repeated gets its column's number."""
+    if len(layout.header) > MAX_COLUMNS:
+        raise InputError(
+            f"{path}, line {layout.first_row}: past the limit of {MAX_COLUMNS:,} columns. "
+            "Keep those with the images, the captions and the splits."
+        )
+    names = [name.strip() for name in layout.header]
+    return [f"{name} ({n + 1})" if name in names[:n] else name for n, name in enumerate(names)]
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -201,7 +180,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _has_image(cells: list[str]) -> bool:
+def _has_image(cells: Sequence[str]) -> bool:
     return any(map(is_image_name, cells))
 
 
@@ -261,11 +240,8 @@ def _mended(
     lines: list[str], layout: _Layout, captions: list[int], annotations: Annotations
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows, each as wide as the header. `captions` has the indices of their columns."""
-    rows, width, separator = (
-        list(_rows(lines, layout, annotations)),
-        len(layout.header),
-        layout.separator,
-    )
+    rows = list(_rows(lines, layout, annotations))
+    width, separator = len(layout.header), layout.separator
     usual_width = min((len(cells) for _, cells in rows), default=0)
     last = captions[-1] if captions else 0
     is_spaced = not layout.image_key and ", " in lines[layout.first_row - 1]
@@ -280,20 +256,14 @@ def _mended(
             "".join(cells[width:]).strip() or (captions != [width - 1] and len(cells) > usual_width)
         ):
             *leading, rest = line.split(separator, width - 1)
-            was_typed_bare = not rest.lstrip().startswith('"') and "\n" not in "".join(cells)
-            if (
-                captions == [width - 1]
-                and was_typed_bare
-                and not any(p.count('"') % 2 for p in leading)
-            ):
+            is_quoted = rest.lstrip().startswith('"') or any(p.count('"') % 2 for p in leading)
+            if captions == [width - 1] and not is_quoted and "\n" not in "".join(cells):
                 fault = f"a {separator!r} outside quotation marks is read as part of the caption"
                 annotations.warn(fault, place)
                 cells = [*cells[:last], rest.rstrip(separator + " \n")]
             else:
-                remedy = f"put a caption that holds {separator!r} in quotation marks"
-                annotations.refuse(
-                    f"a row has more cells than the header (name each column, and {remedy})", place
-                )
+                remedy = f"name each column, and quote a caption that holds {separator!r}"
+                annotations.refuse(f"a row has more cells than the header ({remedy})", place)
         cells += [""] * (width - len(cells))
         # One row of Flickr30k's results.csv has its caption stuck to its number.
         is_empty = follows_number and not cells[last].strip()

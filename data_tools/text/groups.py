@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 from data_tools.datasets import Example
@@ -15,7 +15,6 @@ from data_tools.io.text_files import parse_json, read_text
 MAX_CHARACTERS = 2000
 MAX_LINES = 5_000_000
 
-_NEARBY_LINES = 5
 _KEYS = ("captions", "caption", "text")
 
 
@@ -59,26 +58,6 @@ def representative(captions: Sequence[str]) -> str:
     counts = Counter(word for own in words for word in own)
     shared = [sum(counts[word] - 1 for word in own) for own in words]
     return captions[shared.index(max(shared))]
-
-
-def find_repeats(groups: Sequence[Example], held_out: Sequence[Example]) -> dict[str, str]:
-    """For each held-out image whose captions the text repeats, the name of a group that does.
-
-    People write the same sentence for many photographs, so one proves nothing. It takes two of an
-    image's captions within a few lines, or its only one.
-    """
-    written: dict[tuple[str, ...], list[int]] = {}
-    for line, group in enumerate(groups):
-        for caption in group.captions:
-            written.setdefault(_words(caption), []).append(line)
-    repeats = {}
-    for example in held_out:
-        own = set(map(_words, example.captions))
-        found = sorted((line, words) for words in own for line in written.get(words, ()))
-        lines = [a for (a, x), (b, y) in pairwise(found) if x != y and b - a < _NEARBY_LINES]
-        if lines := lines if len(own) > 1 else [line for line, _ in found]:
-            repeats[example.name] = groups[lines[0]].name
-    return repeats
 
 
 def _captions(record: object, path: Path, line: int) -> list[str]:

@@ -4,9 +4,8 @@ import gzip
 
 import pytest
 
-from data_tools.datasets import Example
 from data_tools.errors import InputError
-from data_tools.text.groups import find_repeats, read_groups, representative
+from data_tools.text.groups import read_groups, representative
 
 SINGLE = [("A dog runs.",), ("Ein Café",)]
 
@@ -49,18 +48,3 @@ def test_the_caption_that_agrees_most_stands_for_its_group():
         representative(["My pet", "A brown dog runs.", "A dog", "Brown, and runs"])
         == "A brown dog runs."
     )
-
-
-def test_a_copied_image_is_found_and_one_common_sentence_is_not():
-    def example(name, *captions):
-        return Example(name, name, None, "test", captions)
-
-    lines = ["a dog runs", "A CAT sits.", *"abcde", "Far away"]
-    text = [example(str(number), line) for number, line in enumerate(lines, 1)]
-    held_out = [
-        example("twice", "A dog runs.", "a cat sits", "A pet"),
-        example("common", "A dog runs.", "A pet"),
-        example("only", "A dog runs."),
-        example("apart", "A dog runs.", "far away"),
-    ]
-    assert find_repeats(text, held_out) == {"twice": "1", "only": "1"}

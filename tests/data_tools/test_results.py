@@ -257,7 +257,7 @@ def test_a_number_that_may_be_an_id_or_a_files_name_is_not_guessed(tmp_path, key
             "r.csv",
             "image,caption,log_probability\n'=a.jpg,\"a fox, red\",-1\n'=a.jpg,x,-2\nb.jpg,,0",
         ),
-        ("r.csv", "\ufeffImage;Caption\r\n=a.jpg;a fox, red\r\nb.jpg;\r\n;\r\n"),
+        ("r.csv", "\ufeffOur run\r\nImage; Caption\r\n  \r\n=a.jpg;a fox, red\r\nb.jpg;\r\n;\r\n"),
     ],
 )
 def test_formats_that_mean_the_same(tmp_path, name, text):

@@ -1,9 +1,8 @@
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
@@ -50,6 +49,7 @@ def test_faults_are_named(tmp_path, content, message):
         read_word_vectors(tmp_path / "vectors", ["fox"])
 
 
+@example(start=b"a 1 2\nfox ", rest=b"1 -.5")
 @given(
     start=st.sampled_from([b"", b"a 1 2\nfox "]),
     rest=st.binary() | st.lists(st.sampled_from(PIECES)).map(b"".join),
@@ -57,7 +57,10 @@ def test_faults_are_named(tmp_path, content, message):
 def test_any_bytes_give_finite_vectors_or_our_error(tmp_path_factory, start, rest):
     path = tmp_path_factory.getbasetemp() / "any-vectors"
     path.write_bytes(start + rest)
-    with suppress(InputError):
-        assert all(
-            np.isfinite(vector).all() for vector in read_word_vectors(path, ["fox"]).values()
-        )
+    try:
+        vectors = read_word_vectors(path, ["fox"])
+    except InputError:
+        vectors = {}
+    assert all(np.isfinite(vector).all() for vector in vectors.values())
+    if start and rest == b"1 -.5":
+        assert vectors["fox"].tolist() == [1, -0.5]

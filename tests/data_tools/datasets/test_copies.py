@@ -27,7 +27,7 @@ def assert_copies_are_together(found):
 
 
 def sentences(subject):
-    return [f"There is one {subject} on the grass today", f"We see a {subject} in the green field"]
+    return [f"A {subject} lies on the {place} today" for place in ["grass", "sand", "road"]]
 
 
 @pytest.mark.parametrize("stated", [{}, {"split": "train"}])
@@ -57,9 +57,10 @@ def test_without_files_the_same_captions_show_a_copy(write):
     [
         lambda number: sentences(number % 10),
         lambda number: [*sentences(number), "It is a piece of farmland"],
-        lambda number: [f"Dog {number}", f"Pet {number}"],
+        lambda number: [f"Dog {number}", f"Pet {number}", f"Pup {number}"],
+        lambda number: [f"{text} and sleeps" for text in sentences(number)[:2]],
     ],
-    ids=["classes", "templates", "short"],
+    ids=["classes", "templates", "short", "a pair"],
 )
 def test_different_images_may_share_captions(write, captions_of):
     files = {name: f"{'x' * 9000}{name:9}" for name in NAMES}  # of one size, and alike at first

@@ -162,7 +162,7 @@ def test_a_coco_number_finds_its_file(write, file):
     assert load_dataset(DataSource(folder)).examples[0].path == folder / file
 
 
-def test_files_without_captions_are_no_rivals(write):
+def test_files_without_captions_are_passed_over(write):
     files = {
         "ours.json": {"a.jpg": "A fox"},
         "b.json": {"seed": 1},

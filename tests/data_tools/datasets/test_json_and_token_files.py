@@ -217,3 +217,11 @@ def test_a_token_file_keeps_hashes_and_quotation_marks_in_captions(read):
 def test_faults_are_refused_with_their_place(read, name, content, message):
     with pytest.raises(InputError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize("value", ["A fox", ["A fox"], {"caption": "A fox"}])
+@pytest.mark.parametrize("key", [None, "captions", "train"])
+def test_names_without_suffixes_may_be_keys(read, value, key):
+    document = dict.fromkeys(["fox", "dog"], value)
+    dataset = read({key: document} if key else document, "c.json")
+    assert records(dataset) == [(name, name, ("A fox",)) for name in ["dog", "fox"]]

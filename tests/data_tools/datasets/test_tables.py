@@ -71,6 +71,7 @@ def test_an_unquoted_comma_in_the_last_column_is_kept_with_a_warning(read, heade
         ("a.jpg,A fox,Ein Fuchs\nb.jpg,A dog,Ein Hund\n", "--caption-column 2$"),
         ("Bild;Titel\nfox;Ein Fuchs\n", "--image-column Bild"),
         ("A fox runs\nA dog naps\nThe cat sits\nThe owl flies\n", "no header.*'A fox runs'"),
+        ("col1,col2\na.jpg,A fox\n", "--image-column col1 --caption-column col2"),
         ("a.jpg\nb.jpg\n", "no header.*'a.jpg'"),
         ("a.jpg,train\nb.jpg,test\n", "no header"),
         ("image,caption\n", "no image with a caption"),
@@ -153,10 +154,11 @@ def test_a_list_that_cannot_be_read_never_becomes_words(read, cell):
         read(f"image,caption\na.jpg,{cell}\n")
 
 
-def test_a_title_and_odd_numbers_in_a_table_without_a_header(read):
-    dataset = read("Our photos\nकुत्ता\tNaN\tA red dog\nb\t1\tA fox\nb\t2\tRed\n")
-    assert captions(dataset) == {"b": ("A fox", "Red"), "कुत्ता": ("A red dog",)}
-    assert dataset.problems[0].endswith("passed over: line 1")
+def test_a_first_row_that_may_be_a_header_is_not_guessed(read):
+    text = "Our photos\nकुत्ता\tNaN\tA red dog\nb\t1\tA fox\nb\t2\tRed\n"
+    with pytest.raises(InputError, match="--image-column"):
+        read(text)
+    assert captions(read(text, image_column="1")) == {"b": ("A fox", "Red"), "कुत्ता": ("A red dog",)}
 
 
 def test_numbers_choose_among_columns_without_a_header(read):
