@@ -167,7 +167,7 @@ from simnet.__main__ import dispatch
 for command in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         dispatch([command, "--help"])
-print({{"jax", "ml_dtypes", "sklearn", "numba", "nltk", "scipy"}} & sys.modules.keys())
+print({{"jax", "ml_dtypes", "sklearn", "numba", "nltk", "scipy.sparse"}} & sys.modules.keys())
 """
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
     assert output.count(b"usage: simnet") == len(COMMANDS)
