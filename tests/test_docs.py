@@ -11,7 +11,9 @@ from simnet.config.settings import CommandConfig, flag, hints_of
 from simnet.vqa import config
 
 ROOT = Path(__file__).parents[1]
-OF_OTHER_PROGRAMS = {"--help", "--array", "--logdir", "--include", "--gpus-per-task", "--pty"}
+OF_SLURM = {"--array", "--gpu-bind", "--gpus-per-node", "--gpus-per-task", "--gres", "--pty"}
+OF_MPIRUN = {"--bind-to", "--host", "--map-by"}
+OF_OTHER_PROGRAMS = {"--help", "--logdir", "--include"} | OF_SLURM | OF_MPIRUN
 PAGES = [
     ROOT / "README.md",
     ROOT / "benchmarks/README.md",
