@@ -38,6 +38,7 @@ def _needs_towers(only: tuple[str, ...] = ()) -> Needs:
     return Needs(flags, lambda settings: settings["objective"] != "embedding", only)
 
 
+_OF_DESCENT = tuple(name for name in vars(TrainingConfig()) if name != "seed")
 _NEEDS_INIT = Needs("--init", lambda settings: settings["init"])
 _NEEDS_INDEX = Needs(
     "--index", lambda settings: settings["index"] != "none", tuple(vars(GuidanceConfig()))
@@ -147,8 +148,8 @@ class PretrainConfig(RunConfig):
 
     out: Path = PRETRAIN_OUT
     """The run's folder. A run that was stopped there goes on."""
-    training: Annotated[TrainingConfig, _needs_towers(("epochs", "patience", "tensorboard"))] = (
-        field(default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3))
+    training: Annotated[TrainingConfig, _needs_towers(_OF_DESCENT)] = field(
+        default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3)
     )
     objective: str = "paper"
     """paper: the two towers and their sigmoid head. embedding: an index of similar images that is

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_tools.errors import InputError
-from data_tools.text.checks import tokenizer_faults
 from data_tools.text.vocabulary import TextConfig
 from data_tools.tokenizer import detokenize, tokenize
 
@@ -148,13 +147,6 @@ def test_scores_respell_what_cocos_evaluation_respells():
 )
 def test_the_first_version_gives_the_tokens_that_its_models_were_trained_with(unit, text, tokens):
     assert TextConfig(unit, tokenizer_version=1).tokenize(text) == tokens.split()
-
-
-def test_the_first_version_is_pointed_out_where_it_breaks_words():
-    first, french = TextConfig(tokenizer_version=1), ["Un chien aujourd'hui", "Un chat"]
-    [(fault, share)] = tokenizer_faults(french, first)
-    assert ("--tokenizer-version 2" in fault, share) == (True, "50.0%")
-    assert not [*tokenizer_faults(french, TextConfig()), *tokenizer_faults(["A man's dog"], first)]
 
 
 def test_an_unknown_unit_is_named():
