@@ -19,7 +19,9 @@ from data_tools.text.language import is_english
 from data_tools.tokenizer import SPACE_TOKEN, TokenUnit, tokenize
 
 MAX_CHARACTERS = 20_000
-_MOST_LEARNED_IMAGES = 8_000  # more take longer to read than to score, and teach little
+# Words are learned from the scored images and from enough training images to make this many.
+# More would take longer to read than the scoring takes.
+_LEARNED_IMAGES, _FEWEST_TRAINING_IMAGES = 7_000, 2_000
 
 Tokens = list[str]
 
@@ -71,25 +73,27 @@ class GroundTruth:
     @cached_property
     def lexicon(self) -> Lexicon:
         """Learned from the scored images' references, and from the training captions."""
-        others = [tokens for is_scored, tokens in self._training_tokens if not is_scored]
+        _, others = self._training_tokens
         return Lexicon([*self.reference_tokens, *others], self.has_english_words)
 
     @cached_property
     def dangling_words(self) -> frozenset[str]:
         """Learned from the training captions, or from the references if there are none."""
-        images = [tokens for _, tokens in self._training_tokens] or self.reference_tokens
+        scored, others = self._training_tokens
+        images = scored + others or self.reference_tokens
         return find_dangling_words((tokens for image in images for tokens in image), self.unit)
 
     @cached_property
-    def _training_tokens(self) -> list[tuple[bool, list[Tokens]]]:
-        """For an even sample of the training images: whether it is scored too, and its tokens."""
+    def _training_tokens(self) -> tuple[list[list[Tokens]], list[list[Tokens]]]:
+        """Of the training images that are scored too, and of an even sample of the others."""
         texts = (tuple(self.references[image]) for image in self.images)
         scored = dict(zip(texts, self.reference_tokens, strict=True))
-        found = []
-        for image in map(tuple, self.training[:: len(self.training) // _MOST_LEARNED_IMAGES + 1]):
-            tokens = scored.get(image) or [scored_tokens(text, self.unit) for text in image]
-            found.append((image in scored, tokens))
-        return found
+        training = list(map(tuple, self.training))
+        others = [image for image in training if image not in scored]
+        wanted = max(_LEARNED_IMAGES - len(self.images), _FEWEST_TRAINING_IMAGES)
+        places = np.linspace(0, len(others) - 1, min(wanted, len(others)), dtype=int)
+        sample = [[scored_tokens(text, self.unit) for text in others[place]] for place in places]
+        return [scored[image] for image in training if image in scored], sample
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ _END = "<end_of_caption>"
 
 
 class Rewards:
-    """A caption's end counts as a word, or stopping on "with a" would pay."""
+    """A caption's end counts as a word. Otherwise a fragment that stops on "with a" scores well."""
 
     def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
         self._references = [[[*caption, _END] for caption in image] for image in references]

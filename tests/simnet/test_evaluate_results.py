@@ -14,6 +14,7 @@ from sklearn.datasets import load_sample_images
 from data_tools.datasets import DataSource, load_dataset
 from data_tools.datasets.results import write_results
 from data_tools.metrics import METRICS
+from tests.toy import TINY
 
 REFERENCES = {
     1: ["A dog runs on the grass.", "A brown dog is running outside."],
@@ -371,3 +372,13 @@ def test_the_example_of_a_metric_that_looks_at_the_pictures(simnet_json, refusal
     assert "needs references" in refusal(
         "evaluate", *plugin, *results, "--images", tmp_path, "--metrics", "unseen_colours", "CIDEr"
     )
+
+
+@pytest.mark.slow
+def test_an_error_measure_chooses_the_epoch_in_which_it_is_lowest(toy, simnet_json, tmp_path):
+    flags = "--from-scratch", "--epochs", 6, "--selection-metric", "missed_share", "--out", tmp_path
+    result = simnet_json("finetune", *toy, *TINY, *flags)
+    shares = [json.loads(row)["missed_share"] for row in (tmp_path / "metrics.jsonl").open()]
+    assert result["missed_share"] == shares[result["best_epoch"] - 1] == min(shares) < max(shares)
+    scored = simnet_json("evaluate", "--model", tmp_path, "--split", "val")
+    assert scored["missed_share"] == pytest.approx(result["missed_share"])

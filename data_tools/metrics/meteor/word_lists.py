@@ -34,6 +34,7 @@ def senses(word: str) -> set[str]:
 
 
 def base_forms(word: str) -> list[str]:
+    """The dictionary forms of an inflected word, as "run" of "running". Empty for other words."""
     if word in _irregular_forms():
         return _irregular_forms()[word]
     if len(word) > 2 and not word.endswith("ss"):

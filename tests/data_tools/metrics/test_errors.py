@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import thumb
 from data_tools.errors import InputError
 from data_tools.metrics import score
 from data_tools.metrics.content import check_content
@@ -70,6 +71,14 @@ def test_a_word_that_people_agree_on_weighs_more_than_one_that_they_often_leave_
     }
     by_kind = {kind: each.per_image()[9]["unsupported_share"] for kind, each in shares.items()}
     assert 0 < by_kind["size"] < by_kind["animal"] / 2
+
+
+def test_on_held_out_images_the_measures_agree_with_people_better_than_cider(shared):
+    tables = thumb.read_tables(shared / "data/scoring")
+    held_out = np.arange(500)[1::2]
+    for rating in ("P", "R"):
+        measure, cider = thumb.correlations(tables, rating, held_out)
+        assert measure > cider > 0.15
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def test_a_phrase_has_one_key_from_text_and_from_tokens_and_shares_it_with_none(
 
 
 def test_keys_are_those_that_cached_paraphrase_tables_hold():
-    """If they must change, raise the number in the table's file name too."""
+    """If they must change, raise the version of the cached table too."""
     assert keys.word_keys(["a dog"]).tolist() == [0xE6FEB96A21E082C7]
     phrases = ["", "a", "déjà vu", " two  spaces ", "one two three four five six seven"]
     lengths = np.array([len(phrase.encode()) for phrase in phrases])

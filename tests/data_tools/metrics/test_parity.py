@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from data_tools.metrics import METRICS, Frequencies, PairScorer, score
 from data_tools.metrics.meteor.stemmer import stem
-from data_tools.metrics.meteor.word_lists import _senses, meteor_file
+from data_tools.metrics.meteor.word_lists import meteor_file
 from data_tools.tokenizer import tokenize
 
 pytestmark = pytest.mark.slow
@@ -174,7 +175,9 @@ def test_psi_is_the_mean_of_official_scores_in_both_directions(random_captions, 
 
 
 def test_stems_of_dictionary_words(java):
-    roots = sorted(filter(str.isalpha, _senses()))[::10]
+    with zipfile.ZipFile(meteor_file("meteor-1.5.jar")) as jar:
+        entries = jar.read("synonym/english.synsets").decode().splitlines()[::2]
+    roots = sorted(filter(str.isalpha, entries))[::10]
     words = [root + ending for root in roots for ending in ("", "s", "ed", "ing", "ly")]
     official = run_meteor_jar("Stemmer", "en", text="\n".join(words)).stdout.split()
     assert list(map(stem, words)) == official

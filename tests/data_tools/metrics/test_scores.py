@@ -1,6 +1,7 @@
+import gzip
 import math
+import shutil
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -88,19 +89,17 @@ def test_an_unknown_metric_is_named():
         score(EXACT, REFERENCES, metrics=["SPICE"])
 
 
-def test_the_paraphrase_table_is_read_once_and_again_if_damaged(monkeypatch, tmp_path):
-    reads = []
-    table = np.arange(8, dtype=np.uint64).reshape(2, 4)
-    monkeypatch.setenv("SIMNET_CACHE", str(tmp_path))
-    monkeypatch.setattr(paraphrases, "_read", lambda path: reads.append(path) or table)
+def test_the_paraphrase_table_is_prepared_once_and_again_if_damaged(monkeypatch, tmp_path, capsys):
+    (tmp_path / "table.gz").write_bytes(gzip.compress(b"0.5\nkettle\nzebra\n0.5\nzebra\nkettle\n"))
+    monkeypatch.setattr(paraphrases, "meteor_file", lambda name: tmp_path / "table.gz")
 
-    def look_up():
-        paraphrases._table.cache_clear()
-        return paraphrases.paraphrases_among(np.array([1, 2, 5], np.uint64)).tolist()
+    def is_prepared_in(cache):
+        monkeypatch.setenv("SIMNET_CACHE", str(cache))
+        assert score({0: "a kettle"}, {0: ["a zebra"]}, metrics=["METEOR"]).corpus["METEOR"] > 0.5
+        return "Preparing Meteor's paraphrase table" in capsys.readouterr().err
 
-    assert look_up() == look_up() == [[1], [5]]
-    assert len(reads) == 1
-    (cached,) = tmp_path.rglob("*.safetensors")
-    cached.write_bytes(cached.read_bytes()[:-32] + bytes(32))
-    assert look_up() == [[1], [5]]
-    assert len(reads) == 2
+    assert is_prepared_in(tmp_path / "first")
+    assert not is_prepared_in(shutil.copytree(tmp_path / "first", tmp_path / "copy"))
+    (table,) = shutil.copytree(tmp_path / "first", tmp_path / "damaged").rglob("*.safetensors")
+    table.write_bytes(table.read_bytes()[:-16] + bytes(16))
+    assert is_prepared_in(tmp_path / "damaged")
