@@ -42,7 +42,7 @@ def with_own_search(row, folder):
         for split in ("val", "test")
     )
     facts = replace(row.facts, val_CIDEr=100 * val.corpus["CIDEr"], **variety_facts(test.traits))
-    return Row.of(GUIDED, facts, *test.scores)
+    return Row.of(GUIDED, facts, test.scores)
 
 
 def main(flags):

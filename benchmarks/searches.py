@@ -18,7 +18,6 @@ from data_tools.metrics import score
 from data_tools.metrics.run_table import Arm, Facts, Row, add_row, read_rows, variety_facts
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import Decoding, SearchConfig
-from simnet.config.evaluation import EvaluateConfig
 from simnet.config.files import read_preset
 from simnet.config.settings import with_settings
 from simnet.decoding.generator import CaptionGenerator
@@ -29,7 +28,6 @@ from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from simnet.saved.runs import read_run
 from simnet.stages.model_scores import variety
-from simnet.stages.scoring import score_captions
 from simnet.stages.training_data import load_training_data
 
 TABLE = Path(__file__).with_suffix(".csv")
@@ -72,7 +70,8 @@ def measure(folder, arm, kind):
     captions = [best for (best,) in generator.generate([features], Decoding())]
     texts = {example.id: caption.text for example, caption in zip(test, captions, strict=True)}
     traits = variety(captions, data.examples[: data.training], "word")
-    traits |= score_captions(texts, test, EvaluateConfig(), test).traits
+    references = {example.id: example.captions for example in test}
+    traits |= score(texts, references, metrics=["distinct_share", "words_used"]).corpus
     facts = Facts(
         config.training.seed,
         result["parameters"],
@@ -81,7 +80,7 @@ def measure(folder, arm, kind):
         math.nan,
         **variety_facts(traits),
     )
-    return Row.of(arm, facts, score(texts, {example.id: example.captions for example in test}))
+    return Row.of(arm, facts, score(texts, references))
 
 
 def main(flags):

@@ -46,19 +46,19 @@ def main(arguments: Sequence[str]) -> None:
         precision=flags.runtime.precision,
         fast=flags.fast,
     )
-    failed, maps = 0, []
+    failures: list[str] = []
+    maps = []
     if flags.attention:
         from simnet.reports.attention import AttentionMaps, write_attention
 
         encoder = captioner.attended_encoder()
 
     def records() -> Iterator[Record]:
-        nonlocal failed
         outcomes = captioner.stream(images, flags.decoding, attention=bool(flags.attention))
         for image, outcome in zip(images, outcomes, strict=True):
             if isinstance(outcome, InputError):
                 say(f"error: {outcome}")
-                failed += 1
+                failures.append(str(outcome))
                 continue
             if not outcome[0].is_familiar:
                 warn(f"{image} is unlike anything that the model knows, so its caption is a guess")
@@ -85,9 +85,9 @@ def main(arguments: Sequence[str]) -> None:
 
     _PRINTERS["json" if flags.json else flags.format](records())
     if flags.attention:
-        write_attention(flags.attention.expanduser(), maps)
-    if failed:
-        raise InputError(f"{failed:,} of {len(images):,} images could not be read.")
+        write_attention(flags.attention.expanduser(), maps, failures)
+    if failures:
+        raise InputError(f"{len(failures):,} of {len(images):,} images could not be read.")
 
 
 def _without_captions(images: list[Path], overwrite: bool) -> list[Path]:

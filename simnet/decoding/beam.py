@@ -16,7 +16,16 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from simnet.config.decoding import BeamConfig
-from simnet.decoding.protocol import Context, Decoded, State, Steps, allowed, may_end, reordered
+from simnet.decoding.protocol import (
+    Context,
+    Decoded,
+    State,
+    Steps,
+    allowed,
+    may_end,
+    reordered,
+    with_room_to_end,
+)
 from simnet.models.tokenizers import SpecialIds
 from simnet.parts.roles import GuideRule
 
@@ -116,6 +125,7 @@ def _extend(
     state, logits = decoder.step(contexts[0], beam.state[0], last_words)
     normaliser = jax.nn.logsumexp(logits, axis=1, keepdims=True)
     logits = allowed(logits, may_end(last_words, special), special)
+    logits = with_room_to_end(logits, beam.position == search.max_length - 1, special)
 
     bonus = jnp.where(jnp.arange(logits.shape[1]) == end, 0.0, config.word_bonus)[None, :]
     bonus, guide_states = jnp.broadcast_to(bonus, logits.shape), []

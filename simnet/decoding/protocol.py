@@ -103,6 +103,14 @@ def may_end(last_ids: TokenIds, special: SpecialIds) -> Bool[Array, " rows"]:
     return ~jnp.take(never_last, last_ids, mode="clip")  # higher ids get the last entry
 
 
+def with_room_to_end(logits: Logits, is_last_place: Bool[Array, ""], special: SpecialIds) -> Logits:
+    """A caption that the length limit cuts must not stop on a dangling token either."""
+    if not special.never_last:
+        return logits
+    is_dangling = np.isin(np.arange(logits.shape[1]), special.never_last)[None, :]
+    return jnp.where(is_last_place & is_dangling, -jnp.inf, logits)
+
+
 def allowed(logits: Logits, can_end: Bool[Array, " rows"], special: SpecialIds) -> Logits:
     token = np.arange(logits.shape[1])[None, :]
     banned = np.isin(token, special.never_written) | ((token == special.end) & ~can_end[:, None])

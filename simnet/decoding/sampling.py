@@ -11,7 +11,16 @@ from jaxtyping import Array, Float, Int, Key
 
 from data_tools.text.vocabulary import NO_WORD
 from simnet.config.decoding import Decoding
-from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, allowed, may_end
+from simnet.decoding.protocol import (
+    Context,
+    Decoded,
+    Logits,
+    State,
+    Steps,
+    allowed,
+    may_end,
+    with_room_to_end,
+)
 from simnet.models.tokenizers import SpecialIds
 
 
@@ -61,6 +70,7 @@ def sample(
         state, logits = decoder.step(context, state, last_words)
         now = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
         choices = allowed(logits, may_end(last_words, special), special)
+        choices = with_room_to_end(choices, position == max_length - 1, special)
         drawn = _draw(now, narrowed(choices, config))
         drawn = jnp.where(finished, special.end, drawn)
         counts = ~finished & ((position < max_length) | (drawn == special.end))

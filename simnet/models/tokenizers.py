@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from data_tools.text.endings import find_dangling_words
+from data_tools.text.endings import SEARCH_MARGIN, find_dangling_words
 from data_tools.text.vocabulary import (
     END,
     NO_WORD,
@@ -153,8 +153,8 @@ class WordTokenizer(Tokenizer):
         rows = [caption for image in captions.words for caption in image if caption]
         if 2 * sum(row[-1] in self.vocabulary for row in rows) < len(rows):
             return self  # most captions end on a word that is never written
-        found = find_dangling_words(rows, self.text.tokens).intersection(self.vocabulary.words)
-        return replace(self, dangling=self.dangling | found)
+        found = find_dangling_words(rows, self.text.tokens, SEARCH_MARGIN)
+        return replace(self, dangling=self.dangling | found.intersection(self.vocabulary.words))
 
     def encode(self, caption: str) -> list[int]:
         return [self.id_of(word) or UNKNOWN for word in self.text.tokenize(caption)]

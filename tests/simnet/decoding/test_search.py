@@ -213,7 +213,7 @@ def guided(length, config):
 def test_no_search_ends_on_a_dangling_word(decoding):
     def last_words(**more):
         found = write(tower(), **decoding, **more)
-        return {c.text[-1] for captions in found for c in captions if c.finished}
+        return {c.text[-1] for captions in found for c in captions}
 
     assert (last_words(), last_words(dangling="xz")) == (set("xyz"), {"y"})
 

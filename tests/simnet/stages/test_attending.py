@@ -110,8 +110,8 @@ def test_from_a_vit_folder_to_maps_that_show_the_spot(spots, simnet, refusal, tm
     assert (status, output.splitlines()[1].split("\t")[1]) == (0, "a green spot")
     assert "<img src=x" not in page.read_text()
     masks = re.findall(r'base64,([^"]+)" alt="Attention for (?:red|green|blue)"', page.read_text())
-    opacities = [np.array(Image.open(io.BytesIO(base64.b64decode(m))))[..., 1] for m in masks]
-    clearest = [divmod(each.argmin(), 2) for each in opacities]
+    opacities = [np.array(Image.open(io.BytesIO(base64.b64decode(m))))[..., 3] for m in masks]
+    clearest = [divmod(each.argmax(), 2) for each in opacities]
     hits = [found == tuple(quarters[f"{n}.png"]) for n, found in enumerate(clearest)]
     assert len(hits) == 30
     assert np.mean(hits) > 0.6  # of 0.25 by chance
