@@ -125,7 +125,7 @@ def time_evaluate(config: Config) -> None:
 
     def our_process() -> str:
         files = ("--results", config.results, "--references", config.references)
-        return output("-m", "simnet.evaluate", *files, "--json")
+        return output("-m", "simnet.evaluate", *files, "--metrics", *METRICS, "--json")
 
     our_process()  # fills the caches
     ours, document = timed(our_process, config.repeats)

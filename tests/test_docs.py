@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 OF_SLURM = {"--array", "--gpu-bind", "--gpus-per-node", "--gpus-per-task", "--gres", "--pty"}
 OF_MPIRUN = {"--bind-to", "--host", "--map-by"}
 OF_OTHER_PROGRAMS = {"--help", "--logdir", "--include"} | OF_SLURM | OF_MPIRUN
+OF_EXAMPLES = {"--contrast-temperature"}
 PAGES = [
     ROOT / "README.md",
     ROOT / "benchmarks/README.md",
@@ -45,7 +46,8 @@ def test_links_paths_and_flags_exist(page):
         for each in vars(module).values()
     ]
     kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, CommandConfig)]
-    known = {flag(name) for kind in kinds for name in hints_of(kind)} | OF_OTHER_PROGRAMS
+    known = {flag(name) for kind in kinds for name in hints_of(kind)}
+    known |= OF_OTHER_PROGRAMS | OF_EXAMPLES
     own = "\n".join(
         line for line in text.splitlines() if not re.search("SBATCH|benchmarks\\.", line)
     )

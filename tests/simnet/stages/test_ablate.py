@@ -343,7 +343,9 @@ def test_the_papers_experiments_run_on_miniature_folders(
     for number in range(24):
         folder, colour = folders[number % len(folders)], ("red", "green", "blue")[number % 3]
         (tmp_path / folder).mkdir(exist_ok=True)
-        Image.new("RGB", (32, 32 + number), colour).save(tmp_path / folder / f"{number}.jpg")
+        picture = Image.new("RGB", (32, 32), colour)
+        picture.paste("white", (0, 0, 32, 1 + number))  # or they would be copies of each other
+        picture.save(tmp_path / folder / f"{number}.jpg")
         split = ("train", "restval" if name == "coco" else "train", "val", "test")[number // 6]
         more = {"filepath": folder, "cocoid": number} if name == "coco" else {}
         sentences = [{"raw": f"A {colour} wall."}] * 5
@@ -353,18 +355,8 @@ def test_the_papers_experiments_run_on_miniature_folders(
     asked, path = [], save_tiny(tmp_path / "tiny", width=512)
     monkeypatch.setitem(ENCODERS, "vgg16", tiny_spec("vgg16", "TinyVgg", 512))
     monkeypatch.setattr(weights, "download", lambda repo, *_: asked.append(repo[5:10]) or path)
-    smaller = (
-        "--hidden-size",
-        8,
-        "--epochs",
-        1,
-        "--seeds",
-        1,
-        "--layers",
-        "ST+CH",
-        "--pretraining",
-        "on",
-    )
+    smaller = "--hidden-size", 8, "--epochs", 1, "--seeds", 1
+    smaller += "--layers", "ST+CH", "--pretraining", "on"
     found = simnet_json(*recipe(f"paper-{name}"), tmp_path, *smaller, "--out", tmp_path / "out")
     assert [row["layers"] for row in found["rows"]] == ["ST+CH"]
     assert set(asked) == {"vgg16"}

@@ -109,7 +109,7 @@ def test_text_without_spaces_is_split_into_characters_unless_words_are_asked_for
 def test_ten_images_choose_their_epoch_by_the_loss_and_are_too_few_to_adapt(
     finetuned, simnet, refusal, tmp_path
 ):
-    _, table, _, features = write_toy(tmp_path, images=10)
+    _, table, _, features = write_toy(tmp_path, images=10, colours=("pink", "grey", "tan"))
     rows = [line.split(",") for line in table.read_text().splitlines()]
     table.write_text("".join(f"{name},{caption}\n" for name, _, caption in rows))
     flags = "finetune", "--data", table, "--features", features, *TINY, "--epochs", 4, "--out"
