@@ -18,11 +18,11 @@ TINY += ("--input-dropout", 0, "--weight-decay", 0)
 PRETRAINING = (*TINY, "--epochs", 12, "--tower-output", "words")
 
 
-def write_toy(folder, images=96, wordings=WORDINGS, colours=COLOURS, animals=ANIMALS):
+def write_toy(folder, images=96, wordings=WORDINGS, colours=COLOURS, animals=ANIMALS, seed=0):
     """Image n's features say its colour and animal, with noise. Half are for training."""
     folder.mkdir(parents=True, exist_ok=True)
     names = tuple(f"{number:03}.jpg" for number in range(images))
-    values = np.random.default_rng(0).normal(0, 0.05, (images, 7)).astype(np.float32)
+    values = np.random.default_rng(seed).normal(0, 0.05, (images, 7)).astype(np.float32)
     with (folder / "captions.csv").open("w", newline="", encoding="utf-8") as file:
         rows = csv.writer(file)
         rows.writerow(["image", "split", "caption"])

@@ -26,7 +26,7 @@ class Findings:
     """For each field that names the captions' language, how often it has each value."""
     unmatched: list[str] = field(default_factory=list)
     """The values that files have in place of those that --where asks for."""
-    states_splits: bool = False
+    stated_splits: frozenset[str] = frozenset()
     read: list[Path] = field(default_factory=list)
     """Annotation files and lists. A folder stands for the text files beside its images."""
     passed_over: list[Path] = field(default_factory=list)

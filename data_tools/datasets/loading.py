@@ -38,7 +38,7 @@ def load_dataset(
     examples = read_examples(source, findings, need_images=need_images, need_splits=need_splits)
     if findings.errors:
         raise InputError("\n".join(describe(findings.errors, CASES_SHOWN)))
-    return Dataset(examples, describe(findings.warnings, CASES_SHOWN), findings.states_splits)
+    return Dataset(examples, describe(findings.warnings, CASES_SHOWN), findings.stated_splits)
 
 
 def open_dataset(
@@ -281,7 +281,7 @@ def _settle_splits(
     findings: Findings,
 ) -> dict[str, Split]:
     splits = {name: min(entry.splits) for name, entry in entries.items() if entry.splits}
-    findings.states_splits = bool(splits)
+    findings.stated_splits = frozenset(splits.values())
     if not splits:
         return seeded_splits(entries, seed, copies=copies_among(list(entries)))
     if "val" not in splits.values():

@@ -68,8 +68,8 @@ class Dataset:
 
     examples: tuple[Example, ...]
     problems: tuple[str, ...] = ()
-    states_splits: bool = False
-    """False if all splits were drawn."""
+    stated_splits: frozenset[str] = frozenset()
+    """Those that the files name. Any others were drawn."""
 
     def split(self, split: Split) -> list[Example]:
         return [example for example in self.examples if example.split == split]

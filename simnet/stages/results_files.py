@@ -67,11 +67,14 @@ def find_coverage(
     source: DataSource,
     split: Split | None,
 ) -> Coverage:
-    """A `split` that was asked for must be there whole. Stated splits are never mixed."""
+    """A `split` that was asked for must be there whole. Stated splits are never mixed.
+
+    A val split that was drawn from a stated train split is a part of that one.
+    """
     counts = Counter(example.split for example in dataset.examples if example.id in images)
     if split is not None:
         _check_whole_split(path, images, dataset, source, split)
-    elif dataset.states_splits:
+    elif dataset.stated_splits and (counts.keys() <= dataset.stated_splits or "test" in counts):
         if len(counts) > 1:
             parts = " and ".join(f"{count:,} {name}" for name, count in counts.most_common())
             raise InputError(

@@ -54,5 +54,6 @@ def test_validation_images_come_from_training_and_never_from_test(read):
     dataset = read("\n".join(["image,caption,split", *rows]))
     assert [example.name for example in dataset.split("test")] == names(10)
     assert 2 <= len(dataset.split("val")) <= 10
-    assert (dataset.states_splits, read("a.jpg,A fox").states_splits) == (True, False)
+    assert "train" in dataset.stated_splits
+    assert not read("a.jpg,A fox").stated_splits
     assert "no val split" in dataset.problems[0]

@@ -56,6 +56,11 @@ def test_a_flag_that_a_results_file_cannot_obey_is_refused(flags, results, refus
     assert flags[0] in refusal("evaluate", *results("a dog", "a cat"), *flags)
 
 
+def test_a_stated_train_split_is_scored_whole_although_val_is_drawn_from_it(results, simnet_json):
+    flags = results(*(f"a dog number {number}" for number in range(30)))
+    assert simnet_json("evaluate", *flags, "--metrics", "ROUGE_L")["images"] == 30
+
+
 def test_two_output_formats_are_refused(refusal):
     assert "--format text" in refusal("caption", "a.jpg", "--json", "--format", "text")
 
@@ -109,7 +114,7 @@ def test_text_without_spaces_is_split_into_characters_unless_words_are_asked_for
 def test_ten_images_choose_their_epoch_by_the_loss_and_are_too_few_to_adapt(
     finetuned, simnet, refusal, tmp_path
 ):
-    _, table, _, features = write_toy(tmp_path, images=10, colours=("pink", "grey", "tan"))
+    _, table, _, features = write_toy(tmp_path, images=10, colours=("pink", "grey", "tan"), seed=1)
     rows = [line.split(",") for line in table.read_text().splitlines()]
     table.write_text("".join(f"{name},{caption}\n" for name, _, caption in rows))
     flags = "finetune", "--data", table, "--features", features, *TINY, "--epochs", 4, "--out"
