@@ -13,8 +13,8 @@ from simnet.config.settings import CommandConfig
 
 _SCENES, _CLUTTER = 600, 12
 # Both models get this recipe and a plain beam, so they differ only in the pretraining.
-_RECIPE = ("--preset=simnet", "--hidden-size=128", "--batch-size=32")
-_PLAIN = ("--beam-size=3", "--guidance=0", "--consensus=0")
+_RECIPE = ("--preset=simnet", "--hidden-size=128")
+_FINETUNING = ("--batch-size=32", "--beam-size=3", "--guidance=0", "--consensus=0")
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ def main(arguments: Sequence[str]) -> None:
     data, results = (f"--data={scenes}", *_RECIPE), baseline / "results.json"
     stages = [
         ("Pretraining", pretrain, [*data, f"--out={first}"]),
-        ("Fine-tuning", finetune, [*data, *_PLAIN, f"--init={first}", f"--out={model}"]),
+        ("Fine-tuning", finetune, [*data, *_FINETUNING, f"--init={first}", f"--out={model}"]),
         (
             "The baseline: the same model from scratch",
             finetune,
-            [*data, *_PLAIN, "--from-scratch", f"--out={baseline}"],
+            [*data, *_FINETUNING, "--from-scratch", f"--out={baseline}"],
         ),
         (
             "The baseline's scores on the test scenes",

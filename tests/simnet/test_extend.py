@@ -56,7 +56,7 @@ def test_a_cell_and_an_encoder_go_from_an_ablation_to_a_pictures_caption(
     assert "no cell called 'mgu'" in refusal("caption", "--model", model, example.path)
     assert "from histogram" in refusal("caption", "--model", model, example.path, *MGU)
     (row,) = simnet_json("caption", "--model", model, example.path, *MGU, *HISTOGRAM)
-    assert example.captions[0].split()[1] in row["caption"]  # its colour
+    assert example.captions[0].split()[-2] in row["caption"].split()  # its colour
 
 
 @pytest.mark.parametrize("conditioning", ["pre-inject", "init-inject+par-inject"])
@@ -90,7 +90,7 @@ def test_an_objective_and_a_metric_are_used_and_recorded(toy, simnet_json, refus
     simnet_json(*start, "--out", tmp_path / "b")
     first = [json.loads(next((tmp_path / run / "metrics.jsonl").open())) for run in "ab"]
     assert 0.5 < first[0]["loss"] / first[1]["loss"] < 0.95
-    stored = json.loads((tmp_path / "a/model.json").read_text())
+    stored = json.loads((tmp_path / "a/model.json").read_text())["recipe"]
     assert (stored["objective"], stored["selection_metric"]) == ("focal", "recall")
     scored = simnet_json("evaluate", "--model", tmp_path / "a", "--split", "val", *plugins)
     assert scored["recall"] == result["recall"]
