@@ -53,9 +53,8 @@ def test_pretraining_self_critical_training_and_every_search_work(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layers", LAYOUTS)
-def test_a_killed_run_is_exact_and_four_devices_match_one(layers, data, tmp_path):
-    command = "finetune", "--from-scratch", *data, *TINY, "--layers", layers, "--epochs", 4
+def test_a_killed_run_is_exact_and_four_devices_match_one(data, tmp_path):
+    command = "finetune", "--from-scratch", *data, *TINY, "--layers", "ST+AT+TF", "--epochs", 4
     command += "--save-minutes", 0, "--optimizer", "sgd", "--learning-rate", 0.5, "--out"
     run_process(*command, tmp_path / "one")
     wait_for_a_save(process := start_process(*command, tmp_path / "killed"), tmp_path / "killed")

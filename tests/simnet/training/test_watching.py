@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 from data_tools.errors import InputError
 from simnet import api
+from simnet.saved.model_files import read_model_files
 from simnet.saved.runs import read_steps
 from simnet.training import loop
 from simnet.training.curves import EventFile

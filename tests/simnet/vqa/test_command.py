@@ -51,7 +51,7 @@ def board_encoder(tmp_path_factory):
         regions, digests = encode_regions(pixels), digest_files(paths)
         return Features((), regions.mean(axis=1, dtype="f4"), "vgg16", "boards", digests, regions)
 
-    def read_checkpoint(name, path):
+    def read_checkpoint(name, path, fingerprint=None):
         spec = SimpleNamespace(name=name)
         return SimpleNamespace(spec=spec, path=path, fingerprint="other" if path else "boards")
 
