@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,9 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(cache))
         # Tiny models spend nearly all their time being compiled.
         quickly = " --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+        quickly += " --xla_cpu_parallel_codegen_split_count=1"
+        if version("jaxlib").startswith("0.10."):  # later ones refuse this flag
+            quickly += " --xla_cpu_use_fusion_emitters=false"
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + quickly
         # A shell's background job ignores Ctrl-C, and commands under test would inherit that.
         signal.signal(signal.SIGINT, signal.default_int_handler)
