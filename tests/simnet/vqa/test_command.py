@@ -31,9 +31,10 @@ SMALL = (
 )
 
 
-def board(things, colours):
+def board(things, colours, blue=0):
     """In each quarter, the red channel says what lies there, and the green its colour."""
     pixels = np.stack([things, colours, np.zeros(4)], axis=1).reshape(2, 2, 3) * 60
+    pixels[..., 2] = blue  # so that no board is a copy of another
     return Image.fromarray(pixels.astype(np.uint8).repeat(8, axis=0).repeat(8, axis=1))
 
 
@@ -74,7 +75,7 @@ def boards(tmp_path_factory):
     lines = []
     for number in range(100):
         things, colours = generator.permutation(4), generator.permutation(4)
-        board(things, colours).save(folder / f"image{number}.png")
+        board(things, colours, number).save(folder / f"image{number}.png")
         for thing, colour in zip(things, colours, strict=True):
             lines += [f"what colour is the {THINGS[thing]} in the image{number} ?", COLOURS[colour]]
         lines += [f"how many things are in the image{number} ?", "4"] * (number >= 80)
