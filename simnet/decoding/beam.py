@@ -16,16 +16,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from simnet.config.decoding import BeamConfig
-from simnet.decoding.protocol import (
-    Context,
-    Decoded,
-    State,
-    Steps,
-    allowed,
-    may_end,
-    reordered,
-    with_room_to_end,
-)
+from simnet.decoding.protocol import Context, Decoded, State, Steps, next_choices, reordered
 from simnet.models.tokenizers import SpecialIds
 from simnet.parts.roles import GuideRule
 
@@ -124,8 +115,7 @@ def _extend(
     config, special, end = search.config, search.special, search.special.end
     state, logits = decoder.step(contexts[0], beam.state[0], last_words)
     normaliser = jax.nn.logsumexp(logits, axis=1, keepdims=True)
-    logits = allowed(logits, may_end(last_words, special), special)
-    logits = with_room_to_end(logits, beam.position == search.max_length - 1, special)
+    logits = next_choices(logits, last_words, beam.position == search.max_length - 1, special)
 
     bonus = jnp.where(jnp.arange(logits.shape[1]) == end, 0.0, config.word_bonus)[None, :]
     bonus, guide_states = jnp.broadcast_to(bonus, logits.shape), []

@@ -96,19 +96,23 @@ def reordered(state: State, parents: Int[Array, " rows"]) -> State:
     return jax.tree.map(follow, state, is_leaf=knows_how)
 
 
-def may_end(last_ids: TokenIds, special: SpecialIds) -> Bool[Array, " rows"]:
+def next_choices(
+    logits: Logits, last_ids: TokenIds, is_last_place: Bool[Array, ""], special: SpecialIds
+) -> Logits:
+    """The logits of what any search may write next, and -inf for the rest."""
+    logits = allowed(logits, _may_end(last_ids, special), special)
+    if not special.never_last:
+        return logits
+    # A caption that the length limit cuts must not stop on a dangling token either.
+    is_dangling = np.isin(np.arange(logits.shape[1]), special.never_last)[None, :]
+    return jnp.where(is_last_place & is_dangling, -jnp.inf, logits)
+
+
+def _may_end(last_ids: TokenIds, special: SpecialIds) -> Bool[Array, " rows"]:
     """Not before the first token, and not after one such as "a" or "with"."""
     never_last = np.zeros(max(special.start, *special.never_last, 0) + 2, bool)
     never_last[[special.start, *special.never_last]] = True
     return ~jnp.take(never_last, last_ids, mode="clip")  # higher ids get the last entry
-
-
-def with_room_to_end(logits: Logits, is_last_place: Bool[Array, ""], special: SpecialIds) -> Logits:
-    """A caption that the length limit cuts must not stop on a dangling token either."""
-    if not special.never_last:
-        return logits
-    is_dangling = np.isin(np.arange(logits.shape[1]), special.never_last)[None, :]
-    return jnp.where(is_last_place & is_dangling, -jnp.inf, logits)
 
 
 def allowed(logits: Logits, can_end: Bool[Array, " rows"], special: SpecialIds) -> Logits:

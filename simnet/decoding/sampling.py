@@ -11,16 +11,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from data_tools.text.vocabulary import NO_WORD
 from simnet.config.decoding import Decoding
-from simnet.decoding.protocol import (
-    Context,
-    Decoded,
-    Logits,
-    State,
-    Steps,
-    allowed,
-    may_end,
-    with_room_to_end,
-)
+from simnet.decoding.protocol import Context, Decoded, Logits, State, Steps, next_choices
 from simnet.models.tokenizers import SpecialIds
 
 
@@ -69,8 +60,7 @@ def sample(
         position, state, last_words, words, total, finished = carry
         state, logits = decoder.step(context, state, last_words)
         now = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
-        choices = allowed(logits, may_end(last_words, special), special)
-        choices = with_room_to_end(choices, position == max_length - 1, special)
+        choices = next_choices(logits, last_words, position == max_length - 1, special)
         drawn = _draw(now, narrowed(choices, config))
         drawn = jnp.where(finished, special.end, drawn)
         counts = ~finished & ((position < max_length) | (drawn == special.end))
