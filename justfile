@@ -31,7 +31,7 @@ reference:
 result name data *flags:
     name="$1"; shift; "{{ bin }}/simnet" ablate --config "benchmarks/configs/$name.toml" --out "checkpoints/$name" --data "$@"
 
-# The paper's pipeline on ResNet-50. Flags go to pretrain, as in: --features flickr8k-resnet50.npz
+# Both stages on ResNet-50. Flags go to pretrain, as in: --features flickr8k-resnet50.npz
 flickr8k data *flags:
     "{{ bin }}/simnet" pretrain --encoder resnet50 --out checkpoints/flickr8k/pretrain --data "$@"
     "{{ bin }}/simnet" finetune --init checkpoints/flickr8k/pretrain --out checkpoints/flickr8k/finetune
@@ -49,15 +49,9 @@ paper-coco data *flags:
 paper-flickr30k data *flags:
     "{{ bin }}/simnet" ablate --config benchmarks/configs/paper.toml --out checkpoints/paper-flickr30k --data "$@"
 
-# What pretraining and guided search add
-similarity data *flags:
-    "{{ bin }}/simnet" ablate --config benchmarks/configs/simnet.toml --out checkpoints/simnet --data "$@"
-    "{{ bin }}/python" -m benchmarks.searches --ablation checkpoints/simnet --table checkpoints/searches.csv
-
-# The best pooled decoder
-best data *flags:
-    "{{ bin }}/simnet" finetune --preset best --precision bfloat16 --out checkpoints/best --data "$@"
-    "{{ bin }}/simnet" evaluate --model checkpoints/best --split test
+# What the tower, the embedding, guidance and the judge each add
+parts data *flags:
+    "{{ bin }}/python" -m benchmarks.parts --table checkpoints/parts.csv --data "$@"
 
 # Attention and Transformers beside the best pooled decoder
 attention data *flags:

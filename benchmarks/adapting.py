@@ -39,7 +39,7 @@ def main(sources: Path, seeds: int = 3) -> None:
         if name == "ucm":
             steps = {"from_scratch": True, "batch_size": 16}
             starts["From scratch, with VGG16"] = {"from_scratch": True, "batch_size": 32}
-            starts["From scratch, same recipe"] = steps | {"preset": "everyday", "epochs": 8}
+            starts["From scratch, same recipe"] = steps | {"preset": "from-text", "epochs": 8}
         for start, flags in starts.items():
             scores = []
             for seed in range(seeds):

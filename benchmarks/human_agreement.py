@@ -14,6 +14,7 @@ from scipy.stats import kendalltau
 
 from data_tools.features.files import FeatureFile
 from data_tools.metrics import score
+from simnet.saved.models import read_model
 from simnet.stages.image_text import cosines
 
 
@@ -23,6 +24,8 @@ class Config:
     """The folder with Flickr8k.token.txt and ExpertAnnotations.txt."""
     features: Path | None = None
     """SigLIP's features of its images. They add the image-text score."""
+    judge: Path | None = None
+    """A run of pretrain on those features. It adds its judge's score."""
 
 
 def read_rows(path: Path) -> list[list[str]]:
@@ -49,6 +52,10 @@ def main(config: Config) -> None:
         images = FeatureFile(config.features).read([image for image, *_ in rated]).values
         for row, cosine in enumerate(cosines(images, list(candidates.values()))):
             scores[row]["image_text"] = cosine
+    if config.judge:
+        model, asked = read_model(config.judge), [[text] for text in candidates.values()]
+        for row, (judged,) in enumerate(model.parts["judge"].score(model.see(images), asked)):
+            scores[row]["judge"] = judged
 
     is_own = np.array([len(each) < 5 for each in references.values()])
     print(f"{len(rated):,} rated captions, of which {is_own.sum()} are the image's own\n")

@@ -1,5 +1,6 @@
 """Whether the paper's towers predict ψ from the images or from the captions.
 
+python -m simnet.pretrain --preset paper --data FLICKR8K
 python -m benchmarks.shuffling checkpoints/pretrain
 """
 
@@ -9,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from simnet.objectives.paper import predict
 from simnet.saved.runs import read_run
-from simnet.stages.reopening import reopen_paper_network
+from simnet.stages.reopening import reopen_network
 
 
 def main(folder):
-    _, data, _, network, held_out = reopen_paper_network(folder, {})
-    pairs, other = held_out.pairs, np.arange(len(data.features))
+    run = reopen_network(folder, {})
+    data, pairs, other = run.data, run.pairs, np.arange(len(run.data.features))
     np.random.default_rng(0).shuffle(other[data.training :])
     inputs = {
         "Nothing shuffled": (pairs, data.features),
@@ -27,9 +27,8 @@ def main(folder):
         ),
     }
     for name, (asked, features) in inputs.items():
-        error = np.square(
-            predict(network, held_out._replace(pairs=asked, images=features)) - pairs.psi
-        ).mean()
+        shuffled = run._replace(pairs=asked, data=replace(data, vectors=features))
+        error = np.square(shuffled.predict() - pairs.psi).mean()
         print(f"{name}: {10_000 * error:.1f}")
     print(f"cos alone: {10_000 * read_run(folder)['result']['errors']['cos']['all']:.1f}")
 

@@ -74,13 +74,17 @@ class _Scores(TypedDict):
 class FinetuneResult(_Scores):
     """The best epoch's validation scores, and a few of its captions.
 
-    The optional keys come with `adapt`. If `adapted` is false, the scores are the starting model's.
+    `search` has the settings that the validation images chose, and `unhelped` the scores with no
+    guide and no reranker. The other optional keys come with `adapt`. If `adapted` is false, the
+    scores are the starting model's.
     """
 
     samples: list[dict[str, str]]
     best_epoch: int
     parameters: int
     seconds: float
+    search: NotRequired[dict[str, float]]
+    unhelped: NotRequired[dict[str, float | None]]
     before: NotRequired[dict[str, float | None]]
     after: NotRequired[dict[str, float | None]]
     difference: NotRequired[dict[str, Any]]

@@ -12,9 +12,7 @@ from simnet.cli import parse, run_command, show_lines
 from simnet.config.settings import CommandConfig
 
 _SCENES, _CLUTTER = 600, 12
-# Both models get this recipe and a plain beam, so they differ only in the pretraining.
-_RECIPE = ("--preset=simnet", "--hidden-size=128")
-_FINETUNING = ("--batch-size=32", "--beam-size=3", "--guidance=0", "--consensus=0")
+_RECIPE = ("--encoder=resnet50", "--hidden-size=128")  # quicker than the defaults
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,11 @@ def main(arguments: Sequence[str]) -> None:
     data, results = (f"--data={scenes}", *_RECIPE), baseline / "results.json"
     stages = [
         ("Pretraining", pretrain, [*data, f"--out={first}"]),
-        ("Fine-tuning", finetune, [*data, *_FINETUNING, f"--init={first}", f"--out={model}"]),
+        ("Fine-tuning", finetune, [*data, f"--init={first}", f"--out={model}"]),
         (
             "The baseline: the same model from scratch",
             finetune,
-            [*data, *_FINETUNING, "--from-scratch", f"--out={baseline}"],
+            [*data, "--from-scratch", f"--out={baseline}"],
         ),
         (
             "The baseline's scores on the test scenes",

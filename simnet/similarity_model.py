@@ -34,7 +34,7 @@ class SimilarityModel:
         if not saved.playing(Similarity):
             warn(
                 f"{saved.folder} has no index of similar images, so they are compared by looks "
-                "alone. `pretrain --preset simnet` makes one."
+                "alone. `simnet pretrain` makes one by default."
             )
 
     @classmethod

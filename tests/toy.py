@@ -15,7 +15,7 @@ WORDINGS = ("a {} {}", "a {} {} runs", "the {} {} runs on the grass")
 TINY = ("--hidden-size", 32, "--batch-size", 42, "--learning-rate", 0.02, "--dropout", 0.1)
 TINY += ("--feature-dropout", 0)  # each feature here is the only sign of its word
 TINY += ("--input-dropout", 0, "--weight-decay", 0)
-PRETRAINING = (*TINY, "--epochs", 12, "--tower-output", "words")
+PRETRAINING = (*TINY, "--epochs", 12, "--objective", "paper", "--tower-output", "words")
 
 
 def write_toy(folder, images=96, wordings=WORDINGS, colours=COLOURS, animals=ANIMALS, seed=0):

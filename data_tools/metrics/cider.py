@@ -8,9 +8,7 @@ from numpy import ndarray
 
 from data_tools.metrics.compiling import compiled
 from data_tools.metrics.corpus import ORDERS, Comparisons, Corpus
-from data_tools.metrics.frequencies import SCALE, Frequencies, rarities
-
-_SIGMA = 6
+from data_tools.metrics.frequencies import SCALE, SIGMA, Frequencies, rarities
 
 
 class Cider:
@@ -63,9 +61,7 @@ def _mean_cosines(
                 own += gap <= 0
                 other += gap >= 0
             if overlap:
-                penalty = np.exp(
-                    -((lengths[candidate] - lengths[reference]) ** 2) / (2 * _SIGMA**2)
-                )
+                penalty = np.exp(-((lengths[candidate] - lengths[reference]) ** 2) / (2 * SIGMA**2))
                 means[row] += penalty * overlap / (norms[candidate] * norms[reference])
         means[row] /= end - first
     return means

@@ -13,6 +13,8 @@ from data_tools.metrics.corpus import Corpus
 
 SCALE = 10
 """The CIDEr of a caption that equals all its references."""
+SIGMA = 6
+"""That of CIDEr's Gaussian penalty on a difference in length."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

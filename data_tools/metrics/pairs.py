@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Float32, Float64, Int
 from numpy import ndarray
 
 from data_tools.errors import InputError
 from data_tools.metrics import cider
 from data_tools.metrics.bleu import Bleu
-from data_tools.metrics.corpus import Corpus, check_length
+from data_tools.metrics.corpus import Comparisons, Corpus, check_length
 from data_tools.metrics.frequencies import Frequencies
 from data_tools.metrics.meteor.metric import Meteor
 from data_tools.metrics.metric import CorpusMetric, on_every_core
@@ -63,10 +63,23 @@ class PairScorer:
         comparisons = np.repeat(comparisons.T, sizes, axis=0)
         comparisons[:, 0] += np.arange(len(comparisons))
 
+        means = np.add.reduceat(self._compare(comparisons), first_rows) / sizes[:, None]
+        return ((means[0::2] + means[1::2]) / 2).astype(np.float32)
+
+    def score_captions(
+        self, captions: Int[ndarray, " n"], images: Int[ndarray, " n"]
+    ) -> Float32[ndarray, "n 7"]:
+        """The terms that ψ averages: each caption against all captions of an image.
+
+        Captions are numbered image after image.
+        """
+        columns = captions, self._image_starts[images], self._image_starts[images + 1]
+        return on_every_core(self._compare, np.stack(columns, axis=1, dtype="i8")).astype("f4")
+
+    def _compare(self, comparisons: Comparisons) -> Float64[ndarray, "comparisons 7"]:
         values = np.hstack([each.values(each.statistics(comparisons)) for each in self._metrics])
         values[:, -1] /= cider.SCALE
-        means = np.add.reduceat(values, first_rows) / sizes[:, None]
-        return ((means[0::2] + means[1::2]) / 2).astype(np.float32)
+        return values
 
 
 def _are_english_words(captions: Sequence[Sequence[Sequence[str]]]) -> bool:

@@ -10,6 +10,7 @@ from data_tools.quadruples.building import QuadrupleConfig
 from data_tools.quadruples.files import PSI_METRICS
 from simnet.config.commands import (
     FinetuneConfig,
+    PretrainConfig,
     TargetConfig,
     with_objective_settings,
 )
@@ -122,7 +123,7 @@ class AblateConfig(FinetuneConfig):
     from_scratch: Annotated[bool, "unused"] = False
     adapt: Annotated[bool, "unused"] = False
     hosts: Annotated[HostsConfig, "unused"] = field(default_factory=HostsConfig)
-    pretrain_objective: str = "paper"
+    pretrain_objective: str = PretrainConfig.objective
     """--objective is fine-tuning's."""
     pretrain_epochs: int = 1
     """--epochs is fine-tuning's."""

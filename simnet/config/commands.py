@@ -11,9 +11,9 @@ from data_tools.errors import InputError, check_range
 from data_tools.quadruples.building import QuadrupleConfig
 from data_tools.quadruples.files import PSI_METRICS
 from data_tools.text.vocabulary import TextConfig
-from simnet.config.decoding import Decoding, GuidanceConfig, SearchConfig
+from simnet.config.decoding import Decoding, GuidanceConfig, JudgeConfig, SearchConfig
 from simnet.config.features import FeatureConfig
-from simnet.config.files import SHIPPED
+from simnet.config.files import SHIPPED, read_preset
 from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig, Needs, Settings, with_settings
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
@@ -26,19 +26,26 @@ OBJECTIVE_SETTINGS: dict[str, type] = {}
 """The dataclass with the settings of each pretraining objective that a plug-in has registered."""
 
 
-def _needs_objective(name: str, only: tuple[str, ...] = ()) -> Needs:
+def _needs_objective(*names: str, only: tuple[str, ...] = ()) -> Needs:
     def is_met(settings: Settings) -> bool:
-        return name in settings["objective"].split("+")
+        return any(name in names for name in settings["objective"].split("+"))
 
-    return Needs(f"--objective {name}", is_met, only)
+    return Needs(f"--objective {' or '.join(names)}", is_met, only)
 
 
 def _needs_towers(only: tuple[str, ...] = ()) -> Needs:
-    flags = "an --objective that trains the towers, such as paper"
+    flags = "an --objective that trains the towers, such as judge"
     return Needs(flags, lambda settings: settings["objective"] != "embedding", only)
 
 
 _OF_DESCENT = tuple(name for name in vars(TrainingConfig()) if name != "seed")
+_NEEDS_HEAD = _needs_objective("judge", "paper", only=("head_size",))
+_NEEDS_CHOICE = Needs(
+    "--objective paper",
+    lambda settings: "judge" not in settings["objective"].split("+"),
+    ("tower_output",),
+)
+_NEEDS_JUDGE = Needs("--init", itemgetter("init"), tuple(vars(JudgeConfig())))
 _NEEDS_INIT = Needs("--init", lambda settings: settings["init"])
 _NEEDS_INDEX = Needs(
     "--index", lambda settings: settings["index"] != "none", tuple(vars(GuidanceConfig()))
@@ -75,9 +82,9 @@ class RunConfig(CommandConfig):
 
     out: Path = FINETUNE_OUT
     """The run's folder. A run that was stopped there goes on."""
-    preset: str = "paper"
-    """A named config that other flags override: paper, simnet, similarity, best, transformer,
-    everyday, show-and-tell or merge-tutorial."""
+    preset: str = "simnet"
+    """A named config that other flags override: simnet, paper, transformer, from-text,
+    show-and-tell or merge-tutorial."""
     json: bool = False
     """Print the result as one JSON document."""
     limit: int | None = None
@@ -101,10 +108,12 @@ class RunConfig(CommandConfig):
     def __post_init__(self) -> None:
         check_range("--limit", self.limit, 1)
 
-    def fitted_to_data(self, **settings: Any) -> Self:
+    def fitted_to_data(self, *, over_preset: bool = False, **settings: Any) -> Self:
         """With these values in place of defaults. Given and recorded settings stay."""
-        chosen = {name: value for name, value in settings.items() if name not in self.given}
-        return self if self.is_recorded else with_settings(self, chosen)
+        if self.is_recorded:
+            return self
+        stated = self.given.keys() | (() if over_preset else read_preset(self.preset, type(self)))
+        return with_settings(self, {n: v for n, v in settings.items() if n not in stated})
 
 
 @dataclass(frozen=True)
@@ -151,14 +160,15 @@ class PretrainConfig(RunConfig):
     training: Annotated[TrainingConfig, _needs_towers(_OF_DESCENT)] = field(
         default_factory=lambda: TrainingConfig(epochs=1, learning_rate=1e-3)
     )
-    objective: str = "paper"
-    """paper: the two towers and their sigmoid head. embedding: an index of similar images that is
-    fitted to ψ, whose words the decoder then reads. A --plugin may add others, and + joins two."""
+    objective: str = "embedding+judge"
+    """embedding: an index of similar images that is fitted to ψ, whose words the decoder then
+    reads. judge: the towers and their sigmoid head learn to score captions. paper: they predict ψ
+    from cos and their own captions. A --plugin may add others, and + joins two."""
     quadruples: Annotated[QuadrupleConfig, _needs_towers()] = field(default_factory=QuadrupleConfig)
     target: Annotated[TargetConfig, _needs_towers(("psi_metrics", "psi_target"))] = field(
         default_factory=TargetConfig
     )
-    head: Annotated[HeadConfig, _needs_towers(), _needs_objective("paper", ("head_size",))] = field(
+    head: Annotated[HeadConfig, _needs_towers(), _NEEDS_HEAD, _NEEDS_CHOICE] = field(
         default_factory=HeadConfig
     )
 
@@ -239,11 +249,12 @@ class FinetuneConfig(RunConfig):
     ] = 2e-4
     """Their learning rate."""
     index: Literal["none", "learned", "cos", "distilled"] = "none"
-    """Save the training captions, so that similar images guide the search. They are found as
-    learned from ψ, or by cos. distilled saves no captions, only a predictor of their phrases."""
+    """Similar training images guide the search. learned and cos save their captions, and find them
+    as learned from ψ or by cos. distilled saves only a predictor of their phrases, and is the
+    default after pretrain has fitted an embedding."""
     reranker: Annotated[tuple[str, ...], "repeatable"] = ()
     """Rank the beam's captions with this reranker, which a --plugin registers."""
-    search: Annotated[SearchConfig, _NEEDS_INDEX, _NEEDS_NEIGHBOURS] = field(
+    search: Annotated[SearchConfig, _NEEDS_INDEX, _NEEDS_NEIGHBOURS, _NEEDS_JUDGE] = field(
         default_factory=SearchConfig
     )
     left_open: Annotated[tuple[str, ...], "stored"] = ()
@@ -262,7 +273,10 @@ class FinetuneConfig(RunConfig):
         if self.init and self.init.resolve() == self.out.resolve():
             raise InputError(f"--init and --out are both {self.out}. Choose another --out.")
         if self.train_encoder and self.index != "none":
-            raise InputError("--index needs fixed features, so leave --train-encoder out.")
+            raise InputError(
+                "An index of similar images needs fixed features. For --train-encoder, start "
+                "--from-scratch or from `pretrain --preset paper`, and leave --index out."
+            )
         if self.train_encoder and self.unpaired.text:
             raise InputError("--text has no photographs, so leave --train-encoder out.")
         if self.init and self.from_scratch:

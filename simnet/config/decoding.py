@@ -33,13 +33,24 @@ class GuidanceConfig:
 
 
 @dataclass(frozen=True)
-class SearchConfig(GuidanceConfig, BeamConfig):
+class JudgeConfig:
+    judge_weight: float = 80.0
+    """With a judge: the weight of the CIDEr that it predicts in the final ranking."""
+
+
+HELPER_SETTINGS = (*vars(GuidanceConfig()), *vars(JudgeConfig()))
+"""Those that only a model with a guide or a reranker can use."""
+
+
+@dataclass(frozen=True)
+class SearchConfig(JudgeConfig, GuidanceConfig, BeamConfig):
     """The search, for validation and as the saved model's default."""
 
     def __post_init__(self) -> None:
         check_range("--neighbours", self.neighbours, 1, MAX_NEIGHBOURS)
         check_range("--guidance", self.guidance, 0, 1e6)
         check_range("--consensus", self.consensus, 0, 1e6)
+        check_range("--judge-weight", self.judge_weight, 0, 1e6)
         check_range("--repetition-penalty", self.repetition_penalty, 0, 1e3)
         check_range("--beam-size", self.beam_size, 1, MAX_BEAM_SIZE)
         check_range("--length-penalty", self.length_penalty, -10, 10)
@@ -76,6 +87,8 @@ class Decoding:
     """If it has one: the weight of agreement with them in the final ranking."""
     repetition_penalty: float | None = None
     """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
+    judge_weight: float | None = None
+    """If the model has a judge: the weight of the CIDEr that it predicts in the final ranking."""
     prefix: str = ""
     """Every caption begins with these words. The model needn't know them."""
     plain: bool = False
@@ -95,7 +108,7 @@ class Decoding:
         for name in (*asdict(SearchConfig()), "plain", "reranker"):
             if self.sample and getattr(self, name) != getattr(Decoding, name):
                 raise InputError(f"{flag(name)} is for search, not for --sample.")
-        for name in (*asdict(GuidanceConfig()), "reranker"):
+        for name in (*HELPER_SETTINGS, "reranker"):
             if self.plain and getattr(self, name):
                 raise InputError(f"--plain has no use for {flag(name)}. Leave one of them out.")
 

@@ -19,8 +19,9 @@ class FeatureConfig:
     """How images become features."""
 
     encoder: str | None = None
-    """vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin registers, or the hub id
-    (OWNER/NAME[@REVISION]) or folder of a SigLIP, CLIP, DINOv2 or plain ViT model."""
+    """vgg16-multilayer, vgg16, inception-v3, resnet50, siglip, siglip2, one that a --plugin
+    registers, or the hub id (OWNER/NAME[@REVISION]) or folder of a SigLIP, CLIP, DINOv2 or plain
+    ViT model."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     features: Path | None = None
@@ -42,7 +43,8 @@ class ExtractConfig(CommandConfig):
 
     source: DataSource = field(default_factory=DataSource)
     encoder: str | None = None
-    """The pretrained network's name, hub id or folder. None: vgg16, or resnet50 for the scenes."""
+    """The pretrained network's name, hub id or folder. None: vgg16-multilayer, or resnet50 for
+    the scenes."""
     encoder_weights: Path | None = None
     """A safetensors file with the encoder's weights, in place of the Hugging Face hub's."""
     regions: bool = False

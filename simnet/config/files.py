@@ -22,7 +22,7 @@ CONFIG_FILE = "config.toml"
 CONFIG_HEADING = "# To repeat this run: simnet"
 SHIPPED = Path("shipped")
 """It stands for the model that comes with SimNet, wherever a model's folder is asked for."""
-BUILT_IN_ENCODERS = ("vgg16", "inception-v3", "resnet50", "siglip", "siglip2")
+BUILT_IN_ENCODERS = ("vgg16", "vgg16-multilayer", "inception-v3", "resnet50", "siglip", "siglip2")
 
 _PRESETS = Path(__file__).parent / "presets"
 PRESET_NAMES = tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))

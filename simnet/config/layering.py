@@ -18,8 +18,8 @@ from simnet.config.settings import (
 
 Command = TypeVar("Command", bound=CommandConfig)
 
-# The scenes have 320 training images and 30 words, which call for smaller batches and layers.
-_ON_SCENES = {"hidden_size": 128, "batch_size": 32}
+# The scenes have 320 training images and 30 words, which call for smaller layers.
+_ON_SCENES = {"hidden_size": 128}
 
 
 def load_plugins(kind: type[Command], typed: Mapping[str, Any]) -> type[Command]:
@@ -55,6 +55,8 @@ def preset_of(kind: type[CommandConfig], given: Settings) -> Settings:
     preset = read_preset(given.get("preset", kind.preset), kind)
     if given.get("features") or not _has_data(given):
         preset.pop("encoder", None)  # it didn't make those features, and the scenes have theirs
+    if given.get("text") and "preset" not in given:
+        preset.pop("encoder", None)  # text needs an encoder that can read it
     return preset
 
 

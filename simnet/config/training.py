@@ -17,7 +17,8 @@ class TrainingConfig:
     epochs: int = 8
     """Passes over the training data."""
     batch_size: int = 128
-    """Examples in a step, over all devices together."""
+    """Examples in a step, over all devices together. If it is left out, data with under 25,600
+    captions gets 64 or 32."""
     seed: int = 0
     """Chooses the first weights, the batches and the dropout."""
     optimizer: Literal["adam", "sgd"] = "adam"

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
-from simnet.config.decoding import BeamConfig, Decoding, GuidanceConfig, SearchConfig
+from simnet.config.decoding import HELPER_SETTINGS, BeamConfig, Decoding, SearchConfig
 from simnet.config.settings import flag
 from simnet.decoding.batches import joined, run_in_batches
 from simnet.decoding.beam import BeamSearch, best_first, ranking_scores
@@ -23,7 +23,7 @@ from simnet.parts.rerankers import RegisteredReranker
 from simnet.parts.roles import Evidence, Guide, Images, Part, Reranker
 from simnet.runtime import Precision, local_mesh, replicated
 
-_IMAGES_HELPED_AT_A_TIME = 512  # what a guide expects of an image can be large
+IMAGES_HELPED_AT_A_TIME = 512  # what a guide expects of an image can be large
 
 MemberFeatures = Sequence[Float[np.ndarray, "images _"] | ImageFeatures]
 """For each model of an ensemble."""
@@ -81,7 +81,7 @@ class CaptionGenerator:
         written = self.written(decoded, decoding.prefix)
         judgement = uncalibrated(written)
         for part in self._model.playing(Confidence).values() if confidence else ():
-            images = self._model.see(ImageFeatures.of(features[0]).vectors, sources)
+            images = self._model.see(features[0], sources)
             judgement = part.judge(images, written, self._model.playing(Evidence))
 
         captions = []
@@ -110,11 +110,11 @@ class CaptionGenerator:
         count = len(members[0].vectors)
         if decoding.sample:
             return self._sample(decoder, members, decoding, first_image)
-        groups, size = [], _IMAGES_HELPED_AT_A_TIME if helpers else count
+        groups, size = [], IMAGES_HELPED_AT_A_TIME if helpers else count
         for start in range(0, count, size):
             rows = slice(start, start + size)
             group = [each.take(rows) for each in members]
-            images = self._model.see(group[0].vectors, sources and sources[rows])
+            images = self._model.see(group[0], sources and sources[rows])
             decoded = self._search(decoder, group, images, search, helpers)
             groups.append(self._rerank(decoded, images, search, helpers, decoding.prefix))
         return Decoded(*(part[:, : decoding.n_best] for part in joined(groups)))
@@ -126,7 +126,7 @@ class CaptionGenerator:
         if decoding.sample:
             self._sample(decoder, members, decoding, 0)
         else:
-            images = self._model.see(members[0].vectors)
+            images = self._model.see(members[0])
             self._search(decoder, members, images, search, self._helpers(decoding, search))
 
     def written(self, decoded: Decoded, prefix: str = "") -> Written:
@@ -161,11 +161,11 @@ class CaptionGenerator:
         """The guides and rerankers that take part in this search."""
         model = self._model.with_parts(**RegisteredReranker.named(decoding.reranker))
         known = {name for part in model.parts.values() for name in part.SEARCH_SETTINGS}
-        for name in vars(GuidanceConfig()):
+        for name in HELPER_SETTINGS:
             if getattr(decoding, name) and name not in known:
                 raise InputError(
                     f"The model in {model.folder} has no part that uses {flag(name)}. "
-                    "Leave the flag out, or fine-tune a model with --index learned."
+                    "Leave the flag out."
                 )
         return [] if decoding.plain else model.search_helpers(search)
 

@@ -96,21 +96,28 @@ _SIGLIP = EncoderSpec(
     region_width=768,
     vit=SIGLIP_BASE,
 )
+VGG16 = EncoderSpec(
+    name="vgg16",
+    network="simnet.encoders.vgg:VGG16",
+    repo="timm/vgg16.tv_in1k",
+    revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    fingerprint="dbb41ce571c096fc",
+    unused=("head.fc.",),
+    image_size=224,
+    mean=_IMAGENET_MEAN,
+    deviation=_IMAGENET_DEVIATION,
+    feature_width=4096,
+    region_image_size=448,  # as in the stacked-attention paper
+    region_grid=14,
+    region_width=512,
+)
 _ROWS = (
-    EncoderSpec(
-        name="vgg16",
-        network="simnet.encoders.vgg:VGG16",
-        repo="timm/vgg16.tv_in1k",
-        revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
-        fingerprint="dbb41ce571c096fc",
-        unused=("head.fc.",),
-        image_size=224,
-        mean=_IMAGENET_MEAN,
-        deviation=_IMAGENET_DEVIATION,
-        feature_width=4096,
-        region_image_size=448,  # as in the stacked-attention paper
-        region_grid=14,
-        region_width=512,
+    VGG16,
+    replace(
+        VGG16,
+        name="vgg16-multilayer",
+        network="simnet.encoders.vgg:MultilayerVGG16",
+        feature_width=5376,
     ),
     EncoderSpec(
         name="inception-v3",

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from data_tools.errors import InputError
 from data_tools.io.storage import check_utf8, fingerprint
 from data_tools.io.tensor_files import Tensors
-from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.catalog import VGG16, EncoderSpec
 from simnet.encoders.hub import (
     HubError,
     cached_snapshots,
@@ -203,7 +203,7 @@ def _read_tensors(spec: EncoderSpec, path: Path) -> Tensors:
     # It teaches NumPy the bfloat16 that some checkpoints hold, and is too slow for `--help`.
     import ml_dtypes  # noqa: F401
 
-    renamed = _TORCHVISION_VGG if spec.name == "vgg16" else {}
+    renamed = _TORCHVISION_VGG if spec.repo == VGG16.repo else {}
     tensors = {}
     with safe_open(check_utf8(path), framework="numpy") as file:
         for stored_name in file.keys():  # noqa: SIM118 (it is no dict)

@@ -50,8 +50,7 @@ class EmbeddingObjective:
             _record_epoch(run, result["errors"]["network"])
         result |= {"best_epoch": 1, "training_pairs": count * (count - 1) // 2}
         result["seconds"] = round(time.monotonic() - began, 1)
-        recipe = {**start.model.recipe, "preset": run.config.preset}  # its search suits the index
-        return replace(start.model.with_parts(index=index), reads="index", recipe=recipe), result
+        return replace(start.model.with_parts(index=index), reads="index"), result
 
 
 def _record_epoch(run: Pretraining, errors: dict[str, float]) -> None:

@@ -16,15 +16,16 @@ from simnet.config.model import HeadConfig
 from simnet.models.decoder import Statistic
 from simnet.models.kernels.linear import Linear
 from simnet.models.weights import weights_of, with_weights
-from simnet.objectives.protocol import Pretraining
+from simnet.objectives.protocol import Pairs, Pretraining
 from simnet.objectives.towers import (
     HeadSpec,
     HeldOutPairs,
     PairBatch,
-    Pairs,
     SimilarityNetwork,
     TowerObjective,
 )
+from simnet.parts.model import Model, under
+from simnet.training.data import TrainingData
 from simnet.training.trainer import Metrics
 
 _BASELINE_STEPS, _BASELINE_BATCH, _BASELINE_RATE = 2000, 256, 1e-2
@@ -74,8 +75,7 @@ class PaperObjective(TowerObjective):
     def validate(
         self, network: SimilarityNetwork, held_out: HeldOutPairs, config: PretrainConfig
     ) -> Metrics:
-        errors = _errors(predict(network, held_out), held_out.pairs, config)
-        return {"val_loss": errors["all"], "val_error": errors["all"], "val_errors": errors}
+        return errors_in_psi(predict(network, held_out), held_out.pairs, config)
 
     def report(
         self,
@@ -85,23 +85,46 @@ class PaperObjective(TowerObjective):
         held_out: HeldOutPairs,
         run: Pretraining,
     ) -> dict[str, Any]:
-        config, validation = run.config, held_out.pairs
-        guesses = {
-            "cos": predict_from_cos(training, validation.cos, config.head),
-            "mean": training.psi.mean(axis=0, dtype=np.float64),
-        }
-        errors = {name: _errors(guess, validation, config) for name, guess in guesses.items()}
-        if best_epoch["val_error"] > errors["cos"]["all"] and not config.target.shuffle_targets:
+        result = psi_report(predict(network, held_out), training, held_out.pairs, run)
+        config, errors = run.config, result["errors"]
+        if errors["network"]["all"] > errors["cos"]["all"] and not config.target.shuffle_targets:
             steps = math.ceil(len(training.cos) / config.training.batch_size)
             warn(
                 f"after {config.training.epochs * steps:,} steps, the network predicts ψ worse "
                 "than cos alone does. Fine-tuning works all the same, but don't expect a gain. "
-                "--preset simnet makes better use of ψ."
+                "The default --objective makes better use of ψ."
             )
-        return {
-            "errors": {"network": best_epoch["val_errors"], **errors},
-            "examples": _examples(predict(network, held_out), validation, run),
-        }
+        return result
+
+    def scored_pairs(self, validation: Pairs) -> Pairs:
+        return validation
+
+    def predict(
+        self, model: Model, data: TrainingData, pairs: Pairs, config: PretrainConfig
+    ) -> Float[np.ndarray, "pairs metrics"]:
+        """ψ, by the network that a finished run has left."""
+        table, inputs = model.tokenizer.table(data.captions), data.decoder_inputs(model)
+        held_out = HeldOutPairs(pairs, table, inputs)
+        network = self.network(config, model, model.decoder("float32"), pairs, held_out)
+        return predict(with_weights(network, under("head", model.parts["head"].arrays)), held_out)
+
+
+def errors_in_psi(predicted: np.ndarray, pairs: Pairs, config: PretrainConfig) -> Metrics:
+    errors = _errors(predicted, pairs, config)
+    return {"val_loss": errors["all"], "val_error": errors["all"], "val_errors": errors}
+
+
+def psi_report(
+    predicted: np.ndarray, training: Pairs, validation: Pairs, run: Pretraining
+) -> dict[str, Any]:
+    """The errors of a network, of cos alone and of the training mean, and a few examples."""
+    guesses = {
+        "network": predicted,
+        "cos": predict_from_cos(training, validation.cos, run.config.head),
+        "mean": training.psi.mean(axis=0, dtype=np.float64),
+    }
+    errors = {name: _errors(guess, validation, run.config) for name, guess in guesses.items()}
+    return {"errors": errors, "examples": _examples(predicted, validation, run)}
 
 
 def predict(network: SimilarityNetwork, held_out: HeldOutPairs) -> Float[np.ndarray, "pairs psi"]:

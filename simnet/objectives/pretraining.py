@@ -3,11 +3,17 @@
 from data_tools.errors import InputError
 from data_tools.registry import Registry
 from simnet.objectives.embedding import EmbeddingObjective
+from simnet.objectives.judging import JudgeObjective
 from simnet.objectives.paper import PaperObjective
 from simnet.objectives.protocol import PretrainingObjective
 
 PRETRAINING_OBJECTIVES = Registry[PretrainingObjective](
-    "pretraining objective", {"paper": PaperObjective("paper"), "embedding": EmbeddingObjective()}
+    "pretraining objective",
+    {
+        "embedding": EmbeddingObjective(),
+        "judge": JudgeObjective(),
+        "paper": PaperObjective("paper"),
+    },
 )
 
 

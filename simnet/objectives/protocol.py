@@ -1,7 +1,10 @@
 """What a pretraining objective gets, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from jaxtyping import Float, Int
 
 from data_tools.quadruples.files import Quadruples
 from simnet.config.commands import PretrainConfig
@@ -11,6 +14,15 @@ from simnet.saved.runs import RunFolder
 from simnet.training.data import TrainingData
 from simnet.training.loop import OnEpoch
 from simnet.training.start import Start
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Some quadruples, with the metrics of ψ that a run uses."""
+
+    images: Int[np.ndarray, "pairs 2"]
+    cos: Float[np.ndarray, " pairs"]
+    psi: Float[np.ndarray, "pairs metrics"]
 
 
 @dataclass(frozen=True)
@@ -30,3 +42,14 @@ class PretrainingObjective(Protocol):
 
     def fit(self, run: Pretraining, start: Start) -> tuple[Model, dict[str, Any]]:
         """The starting model with what was learned, and figures for the run's result."""
+
+
+@runtime_checkable
+class PredictsPsi(Protocol):
+    """An objective whose network a report can show."""
+
+    def scored_pairs(self, validation: Pairs) -> Pairs: ...
+
+    def predict(
+        self, model: Model, data: TrainingData, pairs: Pairs, config: PretrainConfig
+    ) -> Float[np.ndarray, "pairs metrics"]: ...

@@ -1,7 +1,7 @@
 """Pretraining on the quadruples: two towers with shared weights, and a head that gives a loss."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,13 +18,13 @@ from data_tools.io.tensor_files import Tensors
 from data_tools.quadruples.files import Quadruples
 from data_tools.text.batching import NO_ITEM, Capacity, capacity_of, make_batches, take
 from data_tools.text.vocabulary import CaptionTable
-from simnet.config.commands import PretrainConfig, RunConfig
+from simnet.config.commands import PretrainConfig, RunConfig, TargetConfig
 from simnet.config.model import DropoutConfig
 from simnet.hosts import divided
 from simnet.models.base import Decoder, Forcing
 from simnet.models.dropout import NO_DROPOUT, Dropout
 from simnet.models.weights import weights_of, with_weights
-from simnet.objectives.protocol import Pretraining
+from simnet.objectives.protocol import Pairs, Pretraining
 from simnet.parts.head import Head
 from simnet.parts.model import Model, arrays_of
 from simnet.saved.model_files import read_weights
@@ -34,13 +34,6 @@ from simnet.training.start import Start
 from simnet.training.trainer import Batch, Batches, Metrics, Task, take_images
 
 _VALIDATION_BATCH = 128
-
-
-@dataclass(frozen=True)
-class Pairs:
-    images: Int[np.ndarray, "pairs 2"]
-    cos: Float[np.ndarray, " pairs"]
-    psi: Float[np.ndarray, "pairs metrics"]
 
 
 @dataclass(frozen=True)
@@ -184,16 +177,7 @@ class TowerObjective:
     def split(
         self, config: PretrainConfig, data: TrainingData, quadruples: Quadruples, model: Model
     ) -> tuple[Pairs, HeldOutPairs]:
-        """The training and validation pairs, with the target that `config` asks for."""
-        psi = quadruples.psi[:, np.isin(quadruples.metrics, config.target.psi_metrics)]
-        if config.target.psi_target == "mean":
-            psi = psi.mean(axis=1, keepdims=True)
-        training, validation = (
-            Pairs(quadruples.pairs[chosen], quadruples.cos[chosen], psi[chosen])
-            for chosen in (~quadruples.is_validation, quadruples.is_validation)
-        )
-        if config.target.shuffle_targets:
-            np.random.default_rng(config.training.seed).shuffle(training.psi)
+        training, validation = split_pairs(config, quadruples)
         table = model.tokenizer.table(data.captions)
         return training, HeldOutPairs(validation, table, data.decoder_inputs(model))
 
@@ -242,6 +226,25 @@ class TowerObjective:
         run: Pretraining,
     ) -> dict[str, Any]:
         return {"val_loss": best_epoch["val_loss"]}
+
+
+def split_pairs(config: PretrainConfig, quadruples: Quadruples) -> tuple[Pairs, Pairs]:
+    """The training and validation pairs, with the target that `config` asks for."""
+    psi = chosen_metrics(quadruples.psi, quadruples.metrics.tolist(), config.target)
+    training, validation = (
+        Pairs(quadruples.pairs[chosen], quadruples.cos[chosen], psi[chosen])
+        for chosen in (~quadruples.is_validation, quadruples.is_validation)
+    )
+    if config.target.shuffle_targets:
+        np.random.default_rng(config.training.seed).shuffle(training.psi)
+    return training, validation
+
+
+def chosen_metrics(
+    scores: Float[np.ndarray, "rows metrics"], names: Sequence[str], target: TargetConfig
+) -> Float[np.ndarray, "rows outputs"]:
+    chosen = scores[:, np.isin(names, target.psi_metrics)]
+    return chosen.mean(axis=1, keepdims=True) if target.psi_target == "mean" else chosen
 
 
 def pair_task(

@@ -22,7 +22,7 @@ from simnet.parts.roles import Guide, Images, InputSource, Part, Projection, Rer
 from simnet.runtime import Precision
 
 if TYPE_CHECKING:
-    from simnet.models.base import Decoder
+    from simnet.models.base import Decoder, DecoderSpec
 
 PRETRAINED, CAPTIONER = "pretrained", "captioner"
 TOWER, ENCODER = "tower", "encoder"
@@ -146,20 +146,21 @@ class Model:
         encoder = arrays_of(ENCODER, arrays) or self.encoder_weights
         return replace(self, weights=arrays_of(TOWER, arrays), encoder_weights=encoder)
 
+    def decoder_spec(self, precision: Precision) -> "DecoderSpec":
+        from simnet.models.base import DecoderSpec
+
+        source = self.input_source
+        width, prior = source.input_widths if source else (self.encoder.width, 0)
+        regions = self.regions.width if self.regions else 0
+        return DecoderSpec(self.tokenizer, width + prior, self.shape, precision, prior, regions)
+
     def new_decoder(self, seed: int, precision: Precision) -> "Decoder":
         """With random weights."""
         from flax import nnx
 
-        from simnet.models.base import DecoderSpec
         from simnet.models.decoder_kinds import DECODERS
 
-        source = self.input_source
-        width, prior = source.input_widths if source else (self.encoder.width, 0)
-        region_width = self.regions.width if self.regions else 0
-        spec = DecoderSpec(
-            self.tokenizer, width + prior, self.shape, precision, prior, region_width
-        )
-        return DECODERS[self.shape.decoder].build(spec, nnx.Rngs(seed))
+        return DECODERS[self.shape.decoder].build(self.decoder_spec(precision), nnx.Rngs(seed))
 
     def decoder(self, precision: Precision) -> "Decoder":
         from simnet.models.decoder_kinds import check_registered
@@ -171,11 +172,17 @@ class Model:
             raise InputError(f"The model in {self.folder} can't be built. {error}") from error
         return restore(self.folder, lambda: self.new_decoder(0, precision), self.weights)
 
-    def see(self, features: Vectors, sources: Sequence[Any] | None = None) -> Images:
-        vectors = features
+    def see(
+        self, features: Vectors | ImageFeatures, sources: Sequence[Any] | None = None
+    ) -> Images:
+        images = ImageFeatures.of(features)
+        vectors = images.vectors
         for part in self.playing(Projection).values():
             vectors = part.project(vectors)
-        return Images(features, vectors, sources or [None] * len(features))
+        sources = sources or [None] * len(vectors)
+        return Images(
+            images.vectors, vectors, sources, lambda rows: self.decoder_input(images.take(rows))
+        )
 
     def decoder_input(self, images: ImageFeatures) -> Any:
         vectors = self.see(images.vectors).vectors.astype(np.float32)

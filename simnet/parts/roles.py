@@ -1,11 +1,11 @@
 """A part of a model, and the roles that it can play. Stages and searches know only these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import TextConfig
@@ -31,6 +31,8 @@ class Images(NamedTuple):
     """The same, after the model's projections."""
     sources: Sequence[Any]
     """Each one's path, PIL image or array. It is None if only the features were given."""
+    decoder_input: Callable[[Int[np.ndarray, " rows"]], Any]
+    """What the model's decoder reads of some of them."""
 
 
 class TrainingSet(NamedTuple):
@@ -125,6 +127,9 @@ class Guide(Part):
 
 class Reranker(Part):
     """It scores the finished captions, which are then ranked again."""
+
+    RERANKING_WEIGHT: ClassVar[str | None] = None
+    """The one of its `SEARCH_WEIGHTS` that its scores are proportional to, if there is one."""
 
     @abstractmethod
     def rerank(self, images: Images, captions: Candidates, search: SearchConfig) -> CaptionScores:

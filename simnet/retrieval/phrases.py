@@ -86,8 +86,22 @@ class Phrases:
     """Captions as vectors over a list of phrases."""
 
     def __init__(self, listed: PhraseList, images: int, vocabulary: Vocabulary) -> None:
-        self.listed, self._vocabulary = listed, list(vocabulary.words)
+        self.listed, self.images, self.vocabulary = listed, images, list(vocabulary.words)
         self._rarity = np.append(listed.rarity, np.log(images))  # the last is for all others
+
+    @classmethod
+    def fit(
+        cls,
+        words: Sequence[Sequence[Sequence[str]]],
+        min_count: int | None,
+        fewest_images: int,
+        most: int | None = None,
+    ) -> tuple["Phrases", Captions]:
+        """The commonest phrases of each image's tokenised captions, and those as numbers."""
+        vocabulary = Vocabulary.build([each for image in words for each in image], min_count)
+        captions = Captions.of(words, vocabulary)
+        listed = list_phrases(captions, vocabulary, fewest_images)
+        return cls(PhraseList(*(part[:most] for part in listed)), len(words), vocabulary), captions
 
     @property
     def users(self) -> Int[np.ndarray, " phrases"]:
@@ -98,32 +112,37 @@ class Phrases:
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
         """The phrases' keys in order, and their columns."""
         rows = self.listed.words.tolist()
-        spelled = [" ".join(self._vocabulary[n] for n in row if n >= 0) for row in rows]
+        spelled = [" ".join(self.vocabulary[n] for n in row if n >= 0) for row in rows]
         phrase_keys = keys.word_keys(spelled)
         order = np.argsort(phrase_keys)
         return phrase_keys[order], np.append(order, -1)
 
     def of_images(self, captions: Captions) -> "scipy.sparse.csr_array":
         """The mean over each image's captions."""
-        weights, *places = self._vectors(Corpus(self._vocabulary, *captions[:2]))
+        weights, *places = self._vectors(Corpus(self.vocabulary, *captions[:2]))
         shape = len(captions.caption_starts) - 1, len(self.listed.words)
         vectors = scipy.sparse.csr_array((weights, places), shape)
         return mean_by_image(vectors, captions.image_starts)
+
+    def of_captions(self, captions: Sequence[Sequence[str]]) -> "scipy.sparse.csr_array":
+        """For captions that are to be scored: a phrase counts once, however often it comes."""
+        # `Corpus.index` would drop the token for a space, which the listed phrases have.
+        numbers = {word: n for n, word in enumerate(dict.fromkeys(chain(*captions)))}
+        words = np.array([numbers[word] for word in chain(*captions)], np.int32)
+        corpus = Corpus(list(numbers), words, np.cumsum([0, *map(len, captions)]))
+        weights, *places = self._vectors(corpus, once=True)
+        return scipy.sparse.csr_array((weights, places), (len(captions), len(self.listed.words)))
 
     def agreement(
         self, captions: Sequence[Sequence[str]], expected: Expected
     ) -> Float[np.ndarray, "images captions"]:
         """Each caption's CIDEr against its image's row of `expected`.
 
-        Each image has equally many captions, in consecutive places. A phrase counts once, however
-        often it is repeated.
+        Each image has equally many captions, in consecutive places.
         """
         images, count = expected.shape[0], len(captions) // expected.shape[0]
-        # `Corpus.index` would drop the token for a space, which the listed phrases have.
-        numbers = {word: n for n, word in enumerate(dict.fromkeys(chain(*captions)))}
-        words = np.array([numbers[word] for word in chain(*captions)], np.int32)
-        corpus = Corpus(list(numbers), words, np.cumsum([0, *map(len, captions)]))
-        weights, owners, columns = self._vectors(corpus, once=True)
+        entries = self.of_captions(captions).tocoo()
+        weights, (owners, columns) = entries.data, entries.coords
         products = weights * expected[owners // count, columns] if len(weights) else []
         sums = np.bincount(owners, products, images * count)
         return sums.reshape(images, count) * SCALE / ORDERS

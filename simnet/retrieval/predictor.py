@@ -31,7 +31,7 @@ from simnet.parts.roles import (
     Vectors,
 )
 from simnet.retrieval.neighbours import embed
-from simnet.retrieval.phrases import Captions, Expected, PhraseList, Phrases, list_phrases
+from simnet.retrieval.phrases import Captions, Expected, PhraseList, Phrases
 from simnet.retrieval.synonyms import find_synonyms
 
 USUAL_NEIGHBOURS = 128
@@ -47,6 +47,7 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
     IS_INHERITED = False
     SEARCH_SETTINGS = tuple(vars(GuidanceConfig()))
     SEARCH_WEIGHTS = ("guidance", "consensus")
+    RERANKING_WEIGHT = "consensus"
 
     def __init__(self, config: Mapping[str, Any], arrays: Tensors) -> None:
         super().__init__(config, arrays)
@@ -153,20 +154,17 @@ def describe_text(
 ) -> tuple[dict[str, Any], Tensors, Captions, "scipy.sparse.csr_array"]:
     """The config and arrays that every index has, the captions, and each image's phrase vector."""
     text, words = training.text, training.captions.words
-    vocabulary = Vocabulary.build([each for image in words for each in image], text.min_count)
-    captions = Captions.of(words, vocabulary)
-    listed = list_phrases(captions, vocabulary, fewest_images)
-    listed = PhraseList(*(part[:most_phrases] for part in listed))
-    arrays = {f"phrases.{name}": part for name, part in listed._asdict().items()}
-    arrays["synonyms"] = find_synonyms(captions, vocabulary)
+    phrases, captions = Phrases.fit(words, text.min_count, fewest_images, most_phrases)
+    arrays = {f"phrases.{name}": part for name, part in phrases.listed._asdict().items()}
+    arrays["synonyms"] = find_synonyms(captions, Vocabulary(tuple(phrases.vocabulary)))
     arrays["images"] = np.array(len(words))
     arrays["mean"] = training.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     config = {
         "tokens": text.tokens,
         "tokenizer_version": text.tokenizer_version,
-        "vocabulary": list(vocabulary.words),
+        "vocabulary": phrases.vocabulary,
     }
-    return config, arrays, captions, Phrases(listed, len(words), vocabulary).of_images(captions)
+    return config, arrays, captions, phrases.of_images(captions)
 
 
 def word_prior(

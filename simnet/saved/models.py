@@ -12,6 +12,7 @@ from data_tools.registry import Registry
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import SearchConfig
 from simnet.config.model import BUILT_IN_DECODER, ModelConfig
+from simnet.judge.part import Judge
 from simnet.models.tokenizers import Tokenizer, WordTokenizer
 from simnet.parts.confidence import Confidence
 from simnet.parts.head import Head
@@ -40,7 +41,10 @@ from simnet.saved.model_files import (
     write_model_files,
 )
 
-_BUILT_IN = TextProjection, NeighbourIndex, DistilledIndex, RegisteredReranker, Confidence, Head
+_BUILT_IN = (
+    *(TextProjection, NeighbourIndex, DistilledIndex),
+    *(Judge, RegisteredReranker, Confidence, Head),
+)
 PARTS = Registry[type[Part]]("kind of part", {kind.KIND: kind for kind in _BUILT_IN})
 
 

@@ -10,6 +10,7 @@ from data_tools.datasets import DataSource
 from data_tools.errors import InputError
 from data_tools.io.progress import say
 from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig, RunConfig
+from simnet.config.decoding import BeamConfig
 from simnet.config.files import PRESET_NAMES, SHIPPED, read_preset
 from simnet.config.layering import Command, given_settings, layer, load_plugins, preset_of
 from simnet.config.settings import (
@@ -39,13 +40,13 @@ from simnet.saved.runs import (
 )
 
 _DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged", "text")
-_CHOSEN_ON_VALIDATION = ("guidance", "consensus")
+_CHOSEN_ON_VALIDATION = ("guidance", "consensus", "judge_weight")
 
 
 def configure(kind: type[Command], typed: Mapping[str, Any]) -> Command:
     """A command's whole config, from its typed flags. A flag that would do nothing is refused."""
     kind = load_plugins(kind, typed)
-    config = resolve(kind, given_settings(kind, typed, upgrade.settings))
+    config = resolve(kind, given_settings(kind, typed, upgrade.config_file))
     if getattr(config, "TAKES_PRESET", False) and not getattr(config, "is_recorded", False):
         for name, needed in unmet_needs(config, list(map(setting_name, typed))).items():
             raise InputError(f"{flag(name)} does nothing without {needed}. Leave it out.")
@@ -62,6 +63,9 @@ def resolve(kind: type[Command], given: Settings) -> Command:
     chosen = list(_CHOSEN_ON_VALIDATION)
     if (inherited | given).get("adapt"):  # it may keep the starting model's
         chosen.append("index")
+    stated = preset_of(kind, given) | inherited | given
+    if not stated.keys() & vars(BeamConfig()):  # its three settings only make sense together
+        chosen += vars(BeamConfig())
     inherited["left_open"] = tuple(name for name in chosen if name not in given)
     return layer(kind, given, inherited)
 
@@ -158,8 +162,8 @@ def _from_model(init: Model, takes_search: bool) -> Settings:
         found |= settings_of(init.search)
         for part in init.parts.values():  # its search was tuned for them
             found |= part.settings()
-    if init.input_source:
-        found |= init.input_source.settings()
+    if source := init.input_source:  # a captioner keeps no captions unless they were asked for
+        found |= source.settings() if init.kind == CAPTIONER else {"index": "distilled"}
     return found
 
 

@@ -356,8 +356,12 @@ def _changed_recipe(config: Any) -> dict[str, Any]:
         changed["preset"] = preset
     usual = recipe_of(kind())
     with suppress(InputError):  # a stopped run's preset may be gone
-        usual = recipe_of(with_settings(kind(), preset_of(kind, changed)))
-    return changed | {name: v for name, v in recipe_of(config).items() if v != usual[name]}
+        data = {name: settings_of(config).get(name) for name in ("data", "features")}
+        usual = recipe_of(with_settings(kind(), preset_of(kind, changed | data)))
+    own = recipe_of(config)
+    if "index" not in config.given:  # it came with the start
+        own.pop("index", None)
+    return changed | {name: value for name, value in own.items() if value != usual[name]}
 
 
 def _spelled(setting: object) -> object:

@@ -23,6 +23,7 @@ _RENAMED_ARRAYS = {
     "landmarks": "prototypes",
     "bias": "phrases_bias",
 }
+_RETIRED_PRESETS = ("best", "everyday", "similarity")
 _KERNEL_OF_VERSION_1 = 2.0, 1.2
 
 
@@ -32,6 +33,17 @@ def settings(stored: Document) -> Document:
     if isinstance(vary := found.get("vary"), list | str):
         found["vary"] = list(map(_varied_setting, [vary] if isinstance(vary, str) else vary))
     return found
+
+
+def config_file(stored: Document) -> Document:
+    """A run's config.toml spells out every setting, and so needs no preset."""
+    is_whole = {"hidden_size", "optimizer", "clip_norm", "save_minutes"} <= stored.keys()
+    return settings(without_retired_preset(stored) if is_whole else stored)
+
+
+def without_retired_preset(stored: Document) -> Document:
+    is_retired = stored.get("preset") in _RETIRED_PRESETS
+    return {name: v for name, v in stored.items() if not (is_retired and name == "preset")}
 
 
 def row_labels(rows: Iterable[str]) -> dict[str, str]:
@@ -88,6 +100,8 @@ def model(document: Document, arrays: Tensors) -> tuple[Document, Tensors]:
         if "prototypes" in own:  # any of them may be a single vector
             own["members"] = np.ones(len(own["prototypes"]), np.int32)
 
+    if document["kind"] == "pretrained":  # only an embedding recorded its preset
+        document.setdefault("preset", "paper")
     recipe = document.keys() & {"objective", "selection_metric", "preset"}
     document |= {
         "parts": parts,

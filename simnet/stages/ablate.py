@@ -32,6 +32,7 @@ from simnet.stages.ablation_folder import (
     claim_folder,
     comparable_rows,
     earlier_settings,
+    without_retired_preset,
 )
 from simnet.stages.ablation_plan import PlannedRun, check_flags_matter, plan_runs
 from simnet.stages.model_scores import score_model
@@ -56,6 +57,7 @@ def compare(
         n: v for n, v in config.given.items() if n not in ("out", "json", "config", *vars(grid))
     }
     check_is_ours(out)
+    typed = without_retired_preset(out, typed)
     runs = plan_runs(grid, typed, out, earlier_settings(out, typed))
     if not (out / RUNS_FILE).exists():  # the command that began an ablation can always go on
         check_flags_matter(runs, typed.keys() - _in_config_file(config).keys(), grid)
@@ -110,7 +112,7 @@ def run_ablation(
         if grid.dry_run:
             return []
         towers = (run.pretraining for run in own if run.pretraining)
-        if first := next((each for each in towers if each.objective == "paper"), None):
+        if first := next((each for each in towers if each.objective != "embedding"), None):
             pretrain.build_quadruples(first, data)
     del data
 
@@ -130,7 +132,7 @@ def run_ablation(
 
 def _in_config_file(config: AblateConfig) -> Settings:
     """A file may hold a whole recipe, of which an ablation runs only some stages."""
-    return read_config(config.config, type(config), upgrade.settings) if config.config else {}
+    return read_config(config.config, type(config), upgrade.config_file) if config.config else {}
 
 
 def _find_arm(typed: str, arms: Sequence[Arm], flag: str) -> Arm:

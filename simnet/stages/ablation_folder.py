@@ -43,7 +43,7 @@ _OWN_FILES = (
     *(RECIPE_FILE, RUNS_FILE, CONFIG_FILE),
     *("table.csv", "table.md", "table.tex", "plot.png", "plot.pdf"),
 )
-_FITTED_TO_DATA = ("tokens", "max_length", "selection_metric")
+_FITTED_TO_DATA = ("tokens", "max_length", "selection_metric", "batch_size")
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,21 @@ def comparable_rows(out: Path) -> list[Row]:
     ]
 
 
-def earlier_settings(out: Path, typed: Settings) -> Earlier:
-    """What an ablation in `out` began with, if it doesn't say which of its settings were typed."""
+def without_retired_preset(out: Path, typed: Settings) -> Settings:
+    """An ablation that began with one has its values in its record."""
+    return upgrade.without_retired_preset(typed) if _earlier_record(out) else typed
+
+
+def _earlier_record(out: Path) -> dict[str, Any] | None:
+    """That of a begun ablation which doesn't say which of its settings were typed."""
     has_begun = (out / RUNS_FILE).exists() or any(out.glob("runs/*/*/*/*.safetensors"))
-    if not has_begun or (record := read_run_file(out / RECIPE_FILE))["given"] is not None:
+    record = read_run_file(out / RECIPE_FILE) if has_begun else None
+    return record if record and record["given"] is None else None
+
+
+def earlier_settings(out: Path, typed: Settings) -> Earlier:
+    """What an ablation of an earlier release in `out` began with."""
+    if not (record := _earlier_record(out)):
         return Earlier()
     recorded, kept = record["settings"], []
     for prefix, stage in (

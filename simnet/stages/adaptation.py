@@ -11,6 +11,7 @@ from data_tools.metrics.display import spell
 from simnet.config.commands import FinetuneConfig
 from simnet.parts.model import Model
 from simnet.saved.runs import ADAPTED_FOLDER, RunFolder
+from simnet.stages.training_data import batch_size_for
 from simnet.stages.tuning import without_helpers
 from simnet.stages.validation import Validation, Validator
 from simnet.training.data import TrainingData
@@ -30,12 +31,10 @@ def sized(config: FinetuneConfig, data: TrainingData) -> FinetuneConfig:
             "result whatever it scores."
         )
     captions = sum(map(len, data.training_set.captions.texts))
-    batch_size = _SMALLEST_BATCH
-    while captions // (2 * batch_size) >= _STEPS_IN_AN_EPOCH:
-        batch_size *= 2
     share = min(max(math.sqrt(captions / _FULL_SIZE), _LOWEST_SHARE), 1)
     return config.fitted_to_data(
-        batch_size=min(batch_size, config.training.batch_size),
+        over_preset=True,
+        batch_size=batch_size_for(config, data, _STEPS_IN_AN_EPOCH, _SMALLEST_BATCH),
         learning_rate=float(f"{share * config.training.learning_rate:.2g}"),
     )
 

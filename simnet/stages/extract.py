@@ -36,7 +36,7 @@ def run(config: ExtractConfig) -> dict[str, Any]:
     features = load_features(
         examples,
         FeatureConfig(config.encoder, config.encoder_weights, skip_damaged=config.skip_damaged),
-        default_encoder="vgg16" if source.data or source.images else "resnet50",
+        default_encoder="vgg16-multilayer" if source.data or source.images else "resnet50",
         precision=runtime.start(config.runtime),
         grid=grid,
         fast=config.fast,

@@ -11,6 +11,7 @@ from simnet.objectives.captioning import CaptionNetwork, captioning_task
 from simnet.objectives.end_to_end import encoder_to_train
 from simnet.objectives.self_critical import self_critical_stages
 from simnet.parts.model import CAPTIONER, Model
+from simnet.parts.roles import InputSource
 from simnet.saved.model_files import read_weights
 from simnet.saved.models import PARTS
 from simnet.saved.recorded import starting_model
@@ -18,7 +19,7 @@ from simnet.saved.runs import ADAPTED_FOLDER, RunFolder, run_once, start_run, un
 from simnet.stages.adaptation import Adaptation, sized
 from simnet.stages.first_model import check_fits, first_model, plugin_code
 from simnet.stages.scoring import check_selection_metric
-from simnet.stages.training_data import as_loaded, load_training_data
+from simnet.stages.training_data import as_loaded, batch_size_for, load_training_data
 from simnet.stages.tuning import with_best_search
 from simnet.stages.validation import Validator
 from simnet.training.data import TrainingData
@@ -51,10 +52,10 @@ def run(config: FinetuneConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
         if adaptation:
             return facts | adaptation.keep_the_better(model)
 
-        # Beam search captions the validation images, with any guides and rerankers.
-        model, validation = with_best_search(model, validator, config.left_open)
-        folder.write_model(validator.calibrated(model, validation))
-        return validation.metrics | facts
+        # The validation images choose how much the guides and rerankers count in the beam search.
+        tuned = with_best_search(without_captions(model, config), validator, config.left_open)
+        folder.write_model(validator.calibrated(tuned.model, tuned.validation))
+        return tuned.validation.metrics | tuned.facts | facts
 
     return run_once("finetune", config, start.fingerprints, train, init)
 
@@ -70,7 +71,9 @@ def fitted_to_data(config: FinetuneConfig, data: TrainingData) -> FinetuneConfig
         if count < 2:
             raise InputError("A score needs two validation images. Leave --selection-metric out.")
         check_selection_metric(config.selection_metric, data.validation, data.text.tokens)
-    return sized(config, data) if config.adapt else config
+    if config.adapt:
+        return sized(config, data)
+    return config.fitted_to_data(batch_size=batch_size_for(config, data))
 
 
 def with_requested_parts(
@@ -78,12 +81,19 @@ def with_requested_parts(
 ) -> Model:
     """With the run's search, and the guides and rerankers that its settings ask for."""
     for kind in PARTS.values():
-        if not isinstance(model.input_source, kind):  # the decoder has learned to read that one
+        if not (model.reads and issubclass(kind, InputSource)):  # the decoder keeps its own
             model = model.with_parts(**kind.requested(config, data.training_set))
     recipe = {"objective": config.objective, "selection_metric": config.selection_metric}
     if init:
         recipe["start"] = init.kind
     return replace(model, search=config.search, recipe=recipe)
+
+
+def without_captions(model: Model, config: FinetuneConfig) -> Model:
+    """The decoder trained on the neighbours' own captions. It now gets what predicts those."""
+    if (source := model.input_source) and model.reads and config.index == "distilled":
+        return model.with_parts(**{model.reads: source.shareable(is_read_by_decoder=True)})
+    return model
 
 
 def train_decoder(
@@ -114,4 +124,5 @@ def _say_start(config: FinetuneConfig, init: Model | None) -> None:
     brought += [f"its {name}" for name in init.inherited_parts]
     state = "unfinished " if unfinished_run(init.folder, init.is_finished) else ""
     kind = "captioner" if init.kind == CAPTIONER else "pretrained model"
-    say(f"Starting from the {state}{kind} in {config.init}, with {' and '.join(brought)}")
+    listed = " and ".join(filter(None, [", ".join(brought[:-1]), brought[-1]]))
+    say(f"Starting from the {state}{kind} in {config.init}, with {listed}")

@@ -95,10 +95,10 @@ def check_fits(config: FinetuneConfig, init: Model) -> None:
                 f"{flag(name)} {ours[name]}. Leave the flag out, or start --from-scratch."
             )
     for name, value in init.input_source.settings().items() if init.input_source else ():
-        if ours[name] != value:
+        if ours[name] not in (value, "distilled"):
             raise InputError(
                 f"The model in {init.folder} brings its own {init.reads}, so leave {flag(name)} "
-                "out. For a plain search, add --guidance 0 --consensus 0."
+                "out. For a plain search, add --guidance 0 --consensus 0 --judge-weight 0."
             )
     if config.adapt and init.kind != CAPTIONER:
         raise InputError("--adapt needs a finished captioner as --init. Leave the flag out.")

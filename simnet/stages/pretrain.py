@@ -13,7 +13,7 @@ from simnet.objectives.pretraining import chosen_objectives
 from simnet.objectives.protocol import Pretraining
 from simnet.saved.runs import QUADRUPLES_FILE, RunFolder, run_once, start_run
 from simnet.stages.first_model import first_model, plugin_code
-from simnet.stages.training_data import as_loaded, load_training_data
+from simnet.stages.training_data import as_loaded, batch_size_for, load_training_data
 from simnet.training.data import TrainingData
 from simnet.training.loop import OnEpoch
 
@@ -28,7 +28,7 @@ def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
 
     # The captions, and each image's features from the encoder.
     data = load_training_data(config, precision, with_regions=trains_towers)
-    config = as_loaded(config, data)
+    config = as_loaded(config, data).fitted_to_data(batch_size=batch_size_for(config, data))
     start = first_model(config, data)
 
     def train(folder: RunFolder) -> dict[str, Any]:
@@ -37,9 +37,10 @@ def run(config: PretrainConfig, on_epoch: OnEpoch = None) -> dict[str, Any]:
             quadruples = _from_before_a_stop(folder) or build_quadruples(config, data)
             folder.write_quadruples(quadruples)
 
-        # The paper's objective trains the network: two towers, and a head that predicts ψ.
+        # By default an embedding is fitted to ψ, and then the network learns to judge captions.
         pretraining = Pretraining(config, data, quadruples, precision, folder, on_epoch)
-        model, result = replace(start.model, recipe={"objective": config.objective}), {}
+        recipe = {"objective": config.objective, "preset": config.preset}
+        model, result = replace(start.model, recipe=recipe), {}
         for objective in objectives:
             model, figures = objective.fit(pretraining, start.with_model(model))
             result.update(figures)

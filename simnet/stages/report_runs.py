@@ -19,7 +19,6 @@ from simnet.config.settings import settings_of, with_settings
 from simnet.decoding.generator import Caption
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.vit_configs import find_encoder, is_known
-from simnet.objectives.paper import predict
 from simnet.parts.model import CAPTIONER, PRETRAINED, Model
 from simnet.reports.attention import AttentionMaps
 from simnet.reports.comparison import listed_arms, summarise
@@ -38,7 +37,7 @@ from simnet.stages.ablation_folder import (
 )
 from simnet.stages.ablation_plan import run_folder
 from simnet.stages.model_scores import score_model
-from simnet.stages.reopening import reopen_paper_network
+from simnet.stages.reopening import objective_of, reopen_network
 from simnet.stages.report_systems import Entrant, with_pictures
 from simnet.stages.scoring import Coverage
 
@@ -84,10 +83,10 @@ def read_runs(config: ReportConfig, split: Split | None) -> RunSections:
             found.entrants.append(_kept_captions(name, folder, source, split))
         elif _kind(folder) == CAPTIONER:
             found.entrants.append(_new_captions(name, folder, source, split, given))
-        elif "paper" in read_model(folder).recipe.get("objective", "paper").split("+"):
+        elif objective_of(read_model(folder)):
             found.towers.append(_tower(name, folder, given))
         else:
-            warn(f"{folder} holds no network of the paper's, so a report leaves it out")
+            warn(f"{folder} holds no network that predicts ψ, so a report leaves it out")
     return found
 
 
@@ -179,9 +178,9 @@ def _attended_encoder(model: Model, weights: Path | None) -> EncoderSpec | None:
 
 
 def _tower(name: str, folder: Path, given: Mapping[str, Any]) -> PretrainingSection:
-    config, data, quadruples, network, held_out = reopen_paper_network(folder, given)
-    examples = with_pictures(data.examples, config.source)
-    pairs, predicted = held_out.pairs, predict(network, held_out)
+    run = reopen_network(folder, given)
+    config, quadruples, pairs, predicted = run.config, run.quadruples, run.pairs, run.predict()
+    examples = with_pictures(run.data.examples, config.source)
 
     members = [
         np.flatnonzero(quadruples.clusters == each) for each in np.unique(quadruples.clusters)

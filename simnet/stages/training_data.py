@@ -108,6 +108,16 @@ def as_loaded(config: Run, data: TrainingData) -> Run:
     return replace(config, text=data.text, extraction=extraction)
 
 
+def batch_size_for(
+    config: RunConfig, data: TrainingData, steps: int = 200, smallest: int = 32
+) -> int:
+    """Smaller than the config's if an epoch would otherwise have too few steps."""
+    captions, size = sum(map(len, data.training_set.captions.texts)), smallest
+    while captions // (2 * size) >= steps:
+        size *= 2
+    return min(size, config.training.batch_size)
+
+
 def _needs_image_files(config: RunConfig) -> bool:
     metric = getattr(config, "selection_metric", VALIDATION_LOSS)
     return not config.extraction.features or (metric != VALIDATION_LOSS and needs_images([metric]))

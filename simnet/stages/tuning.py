@@ -1,32 +1,122 @@
 """Choosing on the validation images how much a model's guides and rerankers count."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, replace
+from itertools import product
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import say
-from simnet.config.settings import flag
+from data_tools.metrics.rewards import Rewards
+from simnet.config.decoding import BeamConfig, Decoding
+from simnet.decoding.beam import best_first, ranking_scores
+from simnet.decoding.generator import IMAGES_HELPED_AT_A_TIME, CaptionGenerator
+from simnet.decoding.protocol import Decoded
 from simnet.parts.model import Model
+from simnet.parts.roles import Candidates, CaptionScores, Guide, Reranker
 from simnet.stages.validation import Validation, Validator
 
+# Helpers need many captions to choose from, and a bonus for each word in place of a division.
+_HELPED_BEAM = BeamConfig(beam_size=20, length_penalty=0.0, word_bonus=0.7)
+# Each weight is tried at these multiples of its default. A guide's costs a search for each.
+_OF_A_GUIDE, _OF_A_RERANKER = (0, 0.5, 1), (0, 0.125, 0.25, 0.5, 1, 2, 4)
 
-def with_best_search(
-    model: Model, validator: Validator, left_open: Collection[str]
-) -> tuple[Model, Validation]:
-    """A guide that knows few images can mislead. It is then turned off, unless it was asked for."""
-    validation = validator.validate(model)
+
+class Tuned(NamedTuple):
+    model: Model
+    validation: Validation
+    facts: dict[str, Any]
+    """For the run's result."""
+
+
+def with_best_search(model: Model, validator: Validator, left_open: Collection[str]) -> Tuned:
+    """Only settings that were `left_open` change. Of equal searches, the simplest wins."""
+    if not (chosen := [name for name in _weights(model) if name in left_open]):
+        return Tuned(model, validator.validate(model), {})
+    say("Choosing the search on the validation images")
+    images, found, facts = validator.images_for(model), [], {}
     if unhelped := without_helpers(model, left_open):
-        other = validator.validate(unhelped)
-        if other.scores.merit(validator.metric) > validation.scores.merit(validator.metric):
-            changed = [
-                n for n, value in vars(unhelped.search).items() if value != getattr(model.search, n)
-            ]
-            say(f"The search scores better with {' and '.join(map(flag, changed))} at 0")
-            return unhelped, other
-    return model, validation
+        found.append((unhelped, validator.validate(unhelped)))
+        facts["unhelped"] = found[0][1].scores.corpus
+    if "beam_size" in left_open:
+        model, chosen = model.with_search(**asdict(_HELPED_BEAM)), [*chosen, *asdict(_HELPED_BEAM)]
+    of_rerankers = {part.RERANKING_WEIGHT for part in model.playing(Reranker).values()}
+    of_guides = [name for name in _weights(model) if name in chosen and name not in of_rerankers]
+    for each in _multiples(model, of_guides, _OF_A_GUIDE):
+        found.append(_best_reranked(each, validator, images, of_rerankers & set(chosen)))
+    model, validation = max(found, key=lambda each: each[1].scores.merit(validator.metric))
+    facts["search"] = {name: getattr(model.search, name) for name in chosen}
+    return Tuned(model, validation, facts)
 
 
 def without_helpers(model: Model, left_open: Collection[str]) -> Model | None:
     """None unless the model has weights in its search, and none of them was given."""
-    weights = {name for part in model.search_helpers(model.search) for name in part.SEARCH_WEIGHTS}
-    if weights and weights <= set(left_open):
+    if (weights := _weights(model)) and set(weights) <= set(left_open):
         return model.with_search(**dict.fromkeys(weights, 0.0))
     return None
+
+
+def _best_reranked(
+    model: Model, validator: Validator, images: ImageFeatures, names: Collection[Any]
+) -> tuple[Model, Validation]:
+    """One search serves all weights of the rerankers. CIDEr chooses among those."""
+    rerankers = [p for p in model.search_helpers(model.search) if isinstance(p, Reranker)]
+    weights = [part.RERANKING_WEIGHT for part in rerankers if part.RERANKING_WEIGHT]
+    only_rerank = [n for n, p in model.playing(Reranker).items() if not isinstance(p, Guide)]
+    searching = model.with_parts(**dict.fromkeys(only_rerank))
+    searching = searching.with_search(**dict.fromkeys(weights, 0.0))
+    generator = CaptionGenerator.of([searching], validator.precision)
+    decoded = validator.decode(generator, images, Decoding(n_best=model.search.beam_size))
+    texts = generator.written(decoded).captions
+
+    at_one = model.with_search(**dict.fromkeys(weights, 1.0))
+    opinions = _opinions(at_one, rerankers, validator, images, texts)
+    own = np.asarray(ranking_scores(decoded, model.tokenizer.end, model.search))
+    rewards = decoded._replace(log_probability=_rewards(model, validator, texts, decoded))
+
+    def scores(each: Model) -> CaptionScores:
+        factors = (getattr(each.search, part.RERANKING_WEIGHT or "", 1) for part in rerankers)
+        return own + sum(f * opinion for f, opinion in zip(factors, opinions, strict=True))
+
+    best = max(
+        _multiples(model, [name for name in weights if name in names], _OF_A_RERANKER),
+        key=lambda each: best_first(rewards, scores(each)).log_probability[:, 0].mean(),
+    )
+    first = Decoded(*(part[:, :1] for part in best_first(decoded, scores(best))))
+    return best, validator.scored(generator, images, first)
+
+
+def _opinions(
+    model: Model,
+    rerankers: Collection[Reranker],
+    validator: Validator,
+    images: ImageFeatures,
+    texts: Candidates,
+) -> list[CaptionScores]:
+    paths, groups = [example.path for example in validator.data.validation], []
+    for start in range(0, len(paths), IMAGES_HELPED_AT_A_TIME):
+        rows = slice(start, start + IMAGES_HELPED_AT_A_TIME)
+        seen = model.see(images.take(rows), paths[rows])
+        groups.append([part.rerank(seen, texts[rows], model.search) for part in rerankers])
+    return [np.concatenate(each) for each in zip(*groups, strict=True)]
+
+
+def _rewards(
+    model: Model, validator: Validator, texts: Candidates, decoded: Decoded
+) -> CaptionScores:
+    words = [model.text.tokenize(caption) for own in texts for caption in own]
+    owners = np.arange(len(texts)).repeat(len(texts[0])).tolist()
+    reward = Rewards(validator.data.validation_captions.words)
+    return reward(owners, words, decoded.finished.ravel().tolist()).reshape(len(texts), -1)
+
+
+def _weights(model: Model) -> list[str]:
+    return [name for part in model.search_helpers(model.search) for name in part.SEARCH_WEIGHTS]
+
+
+def _multiples(model: Model, names: list[str], factors: tuple[float, ...]) -> Iterator[Model]:
+    choices = (dict.fromkeys(f * getattr(model.search, name) for f in factors) for name in names)
+    for values in product(*choices):
+        yield replace(model, search=replace(model.search, **dict(zip(names, values, strict=True))))

@@ -58,12 +58,14 @@ class Validator:
 
     def validate(self, model: Model) -> Validation:
         """With the model's own search."""
-        images, config = self.data.validation_features, self.config
-        if config.train_encoder:
-            images = features_for(
-                model, self.data.validation, config.extraction, self.precision
-            ).images
-        return self._score(CaptionGenerator.of([model], self.precision), images, Decoding())
+        generator, images = CaptionGenerator.of([model], self.precision), self.images_for(model)
+        return self.scored(generator, images, self.decode(generator, images, Decoding()))
+
+    def images_for(self, model: Model) -> ImageFeatures:
+        if not self.config.train_encoder:
+            return self.data.validation_features
+        examples, extraction = self.data.validation, self.config.extraction
+        return features_for(model, examples, extraction, self.precision).images
 
     def of_each_epoch(self, model: Model) -> Callable[[CaptionNetwork], tuple[float, Metrics]]:
         """A task's `validate`, for a network that is the decoder of this model."""
@@ -73,8 +75,8 @@ class Validator:
 
         def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
             generator = CaptionGenerator([model], [network.tower.for_search()])
-            images = self._images_for(network)
-            found = self._score(generator, images, Decoding(plain=model.has_slow_search))
+            images, decoding = self._encoded_by(network), Decoding(plain=model.has_slow_search)
+            found = self.scored(generator, images, self.decode(generator, images, decoding))
             _warn_if_collapsed(list(found.captions.values()))
             (totals,) = divided(
                 len(targets),
@@ -94,27 +96,33 @@ class Validator:
             return model
         by_image = found.scores.per_image()
         cider = np.array([by_image[name]["CIDEr"] for name in found.captions])
-        part = Confidence.fit(model.see(features), found.written, model.playing(Evidence), cider)
+        part = Confidence.fit(
+            model.see(found.images), found.written, model.playing(Evidence), cider
+        )
         photographs = features[: len(features) - data.held_out_text]
         if len(photographs) >= FEWEST_IMAGES and not self.config.train_encoder:
             part = part.with_familiarity(data.features[: data.training], photographs)
         return model.with_parts(confidence=part)
 
-    def _images_for(self, network: CaptionNetwork) -> ImageFeatures:
+    def _encoded_by(self, network: CaptionNetwork) -> ImageFeatures:
         if network.encoder is None:
             return self.data.validation_features
         encoder = Encoder(network.encoder, TRAINED, self.precision)
         return encode_examples(encoder, self.data.validation, network.grid).images
 
-    def _score(
+    def decode(
         self, generator: CaptionGenerator, images: ImageFeatures, decoding: Decoding
-    ) -> Validation:
-        examples = self.data.validation
-        paths = [example.path for example in examples]
+    ) -> Decoded:
+        paths = [example.path for example in self.data.validation]
         arrays = divided(
-            len(examples), lambda rows: generator.decode([images.take(rows)], decoding, paths[rows])
+            len(paths), lambda rows: generator.decode([images.take(rows)], decoding, paths[rows])
         )
-        written = generator.written(Decoded(*arrays))
+        return Decoded(*arrays)
+
+    def scored(
+        self, generator: CaptionGenerator, images: ImageFeatures, decoded: Decoded
+    ) -> Validation:
+        examples, written = self.data.validation, generator.written(decoded)
         captions = {e.name: own[0] for e, own in zip(examples, written.captions, strict=True)}
         training, unit = self.data.examples[: self.data.training], self.data.text.tokens
         scores = score_validation(list(captions.values()), examples, training, unit, [self.metric])

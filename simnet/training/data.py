@@ -50,8 +50,12 @@ class TrainingData:
         return self.captions.take(slice(self.training, None))
 
     @property
+    def images(self) -> ImageFeatures:
+        return ImageFeatures(self.features, self.regions)
+
+    @property
     def validation_features(self) -> ImageFeatures:
-        return ImageFeatures(self.features, self.regions).take(slice(self.training, None))
+        return self.images.take(slice(self.training, None))
 
     @property
     def training_set(self) -> TrainingSet:

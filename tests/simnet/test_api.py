@@ -88,7 +88,7 @@ def test_flags_beat_the_file_which_beats_init_and_the_preset(pretrained, tmp_pat
 
 
 def test_naming_the_default_preset_changes_nothing():
-    assert configure(PretrainConfig, {"preset": "paper"}) == configure(PretrainConfig, {})
+    assert configure(PretrainConfig, {"preset": "simnet"}) == configure(PretrainConfig, {})
 
 
 def test_flags_are_judged_together_with_the_file(tmp_path):

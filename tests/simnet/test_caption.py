@@ -37,9 +37,9 @@ def model(tmp_path_factory):
         patch.setattr(weights, "download", lambda *_: path)
         data = f"--data={write_scenes(out / 'scenes', 300)}", "--encoder=resnet50"
         recipe = "--hidden-size=24", "--epochs=2", "--batch-size=32", "--learning-rate=0.02"
-        dispatch(["pretrain", *data, *recipe, f"--out={out / 'pretrain'}"])
+        dispatch(["pretrain", *data, *recipe, "--objective=paper", f"--out={out / 'pretrain'}"])
         folders = f"--init={out / 'pretrain'}", f"--out={out / 'finetune'}"
-        dispatch(["finetune", *recipe, "--beam-size=3", "--guidance=0", "--consensus=0", *folders])
+        dispatch(["finetune", *recipe, *folders])
         yield out / "finetune"
 
 

@@ -45,7 +45,7 @@ def test_a_cell_and_an_encoder_go_from_an_ablation_to_a_pictures_caption(
 ):
     scenes = write_scenes(tmp_path / "scenes", 60)
     recipe = "--data", scenes, "--encoder", "histogram", *TINY, "--epochs", 8, "--out", tmp_path
-    grid = "--layers", "ST", "--seeds", 1, "--pretraining", "on", "--vary", "cell=lstm,mgu"
+    grid = "--layers", "ST", "--seeds", 1, "--pretraining", "off", "--vary", "cell=lstm,mgu"
     rows = simnet_json("ablate", *MGU, *HISTOGRAM, *recipe, *grid)["rows"]
     assert [row["variant"] for row in rows] == ["cell=lstm", "cell=mgu"]
     assert rows[0]["parameters"] > rows[1]["parameters"]

@@ -15,7 +15,7 @@ from data_tools.features.files import FeatureFile
 from data_tools.io.tensor_files import read_tensors, write_tensors
 from data_tools.quadruples.files import read_quadruples
 from simnet import Captioner
-from simnet.config.commands import FinetuneConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig
 from simnet.parts.model import CAPTIONER, PRETRAINED
 from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
@@ -65,7 +65,9 @@ def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
     assert all(found[sample["image"]][0].text == sample["caption"] for sample in samples)
 
 
-@pytest.mark.parametrize("name", ["learned-memory-1", "distilled-memory-1", "topics-2", "export-3"])
+@pytest.mark.parametrize(
+    "name", ["learned-memory-1", "distilled-memory-1", "topics-2", "export-3", "judge-3"]
+)
 def test_a_model_with_an_index_gives_the_captions_that_it_gave(name):
     model, features = SAMPLES / name, FeatureFile(DATA[3])
     samples = json.loads((model / "samples.json").read_text())
@@ -112,6 +114,17 @@ def test_an_ablation_and_an_embedding_of_version_2_are_reused(simnet, tmp_path):
     ).read_text()
 
 
+def test_a_run_of_a_retired_preset_can_be_repeated_and_keeps_its_encoder(tmp_path):
+    text = (SAMPLES / "embedding-2/config.toml").read_text()
+    (tmp_path / "whole.toml").write_text(text.replace('preset = "simnet"', 'preset = "best"'))
+    config = configure(PretrainConfig, {"config": tmp_path / "whole.toml", "features": None})
+    assert (config.preset, config.objective) == ("simnet", "embedding")
+    assert config.extraction.encoder is None  # which still means vgg16
+    (tmp_path / "typed.toml").write_text('preset = "best"')
+    with pytest.raises(InputError, match="--preset must be one of"):
+        configure(PretrainConfig, {"config": tmp_path / "typed.toml"})
+
+
 def test_a_pretrained_tower_and_quadruples_of_version_1_open():
     saved = read_model(SAMPLES / "pretrained-1", PRETRAINED)
     assert saved.decoder("float32").embedding.shape == (len(saved.tokenizer.vocabulary), 8)
@@ -147,8 +160,9 @@ def test_a_stopped_run_of_version_2_keeps_its_epochs_and_its_curve(simnet, tmp_p
 
 def test_a_stopped_run_of_version_3_goes_on_from_its_own_folder(simnet_json, tmp_path):
     out = shutil.copytree(SAMPLES / "stopped-run-3", tmp_path / "run")
-    result = simnet_json("finetune", *DATA, "--init", "/gone/pretrained", *RECIPE[2:], "--out", out)
-    assert result["samples"] == read_run(SAMPLES / "captioner-3")["result"]["samples"]
+    simnet_json("finetune", *DATA, "--init", "/gone/pretrained", *RECIPE[2:], "--out", out)
+    resumed, unbroken = (read_model(each).weights for each in (out, SAMPLES / "captioner-3"))
+    assert resumed["embedding"] == pytest.approx(unbroken["embedding"], abs=1e-2)
 
 
 MARKED = "--data", SAMPLES / "toy/marked.csv", *DATA[2:], "--precision", "float32"

@@ -22,6 +22,14 @@ def test_psi_is_symmetric_in_range_and_the_same_in_any_batch(random_captions, se
     np.testing.assert_array_equal(scorer.score(pairs[::-7].astype(np.uint8)), psi[::-7])
 
 
+def test_psi_is_the_mean_of_single_captions_scores(random_captions):
+    first, second = images = random_captions(0, images=30)[:2]
+    owners = np.repeat([0, 1], [len(first), len(second)])
+    terms = scorer_of(images).score_captions(np.arange(len(owners)), 1 - owners)
+    both_ways = terms[owners == 0].mean(axis=0) + terms[owners == 1].mean(axis=0)
+    np.testing.assert_allclose(scorer_of(images).score([[0, 1]])[0], both_ways / 2, atol=1e-6)
+
+
 def test_both_directions_weigh_the_same_whatever_the_numbers_of_captions():
     images = [[["a", "dog"]], [["a", "dog"], ["two", "kids"], ["red", "car"]]]
     assert scorer_of(images).score([[0, 1]])[0, 0] == pytest.approx((1 + 1 / 3) / 2)

@@ -67,6 +67,27 @@ def test_random_weights_give_pytorchs_features(name):
     assert large.shape[1:] == spec.shape_for(regions=True)
 
 
+@pytest.mark.slow
+def test_the_multilayer_vgg16_joins_pytorchs_layers():
+    import torch
+
+    from benchmarks.pytorch_encoders import random_network
+
+    spec, peer, pooled = ENCODERS["vgg16-multilayer"], random_network("vgg16"), []
+    for number in (16, 23, 30):
+        peer.features[number].register_forward_hook(lambda *call: pooled.insert(0, call[2]))
+    tensors = {name: tensor.numpy() for name, tensor in peer.state_dict().items()}
+    pixels = pixels_for(spec)
+    fc7, regions = pytorch_outputs(peer, spec, pixels)
+    parts = [torch.tensor(fc7), *(maps.mean((2, 3)).sqrt().detach() for maps in pooled)]
+    unit = map(torch.nn.functional.normalize, parts)
+    expected = np.hstack([x * length for x, length in zip(unit, (1, 0.9, 1.6, 1.9), strict=True)])
+    encoder = Encoder(build_network(Checkpoint(spec, Path("random"), tensors, "random")), "random")
+    found = encoder.run(pixels, len(pixels), grid=7)
+    assert relative_error(found.vectors, expected) < 1e-3
+    assert relative_error(found.regions, regions) < 2e-5
+
+
 @pytest.mark.parametrize(
     ("kernel", "padded"),
     [((3, 3), False), ((1, 7), True)],

@@ -10,7 +10,7 @@ from simnet.parts.roles import Images
 
 
 def seen(vectors):
-    return Images(vectors, vectors, [None] * len(vectors))
+    return Images(vectors, vectors, [None] * len(vectors), vectors.__getitem__)
 
 
 def captions(generator, count):

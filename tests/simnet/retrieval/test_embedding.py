@@ -23,7 +23,6 @@ from simnet.models.kernels.packing import pack
 from simnet.models.weights import weights_of, with_weights
 from simnet.objectives.captioning import cross_entropy
 from simnet.saved.model_files import read_weights
-from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
 from tests.simnet.models import plain
 from tests.simnet.models.random_decoders import FEATURES, WORDS, random_batch, randomised
@@ -37,14 +36,14 @@ PLAIN = {"guidance": 0, "consensus": 0, "beam_size": 3}
 @pytest.fixture(scope="module")
 def embedding(toy, tmp_path_factory):
     out = tmp_path_factory.mktemp("embedding")
-    api.pretrain(preset="simnet", data=toy[1], features=toy[3], out=out)
+    api.pretrain(objective="embedding", data=toy[1], features=toy[3], out=out)
     return out
 
 
 @pytest.fixture(scope="module")
 def captioner(embedding, tmp_path_factory):
     out = tmp_path_factory.mktemp("captioner")
-    api.finetune(init=embedding, **RECIPE, out=out)
+    api.finetune(init=embedding, **RECIPE, index="learned", out=out)
     return out
 
 
@@ -65,14 +64,11 @@ def test_the_embedding_predicts_psi_and_its_shuffled_control_does_not(embedding,
 
 
 @pytest.mark.slow
-def test_finetune_takes_the_preset_and_the_index_from_pretraining(
-    embedding, captioner, toy, tmp_path
-):
+def test_finetune_can_keep_the_index_of_pretraining_as_it_is(embedding, captioner, toy, tmp_path):
     index = read_weights(embedding)
     np.testing.assert_equal({name: read_weights(captioner)[name] for name in index}, index)
     for file in captioner.glob("model.*"):
         shutil.copy(file, tmp_path)
-    assert read_model(tmp_path).search.beam_size == 20
     assert min(share_right(tmp_path, toy), share_right(tmp_path, toy, **PLAIN)) > 0.9
 
 
@@ -157,7 +153,7 @@ def test_every_kind_of_stored_model_embeds(name, capsys):
 def test_similar_ranks_photographs_without_captions(simnet, simnet_json, tmp_path):
     scenes = write_scenes(tmp_path / "scenes", 80)
     plugin = "--plugin", ROOT / "docs/examples/colour_histogram.py"
-    data = "--data", scenes, "--encoder", "histogram", "--preset", "simnet"
+    data = "--data", scenes, "--encoder", "histogram", "--objective", "embedding"
     simnet_json("pretrain", *plugin, *data, "--out", tmp_path / "model")
     colours = {
         str(e.path): e.captions[0].split()[1] for e in load_dataset(DataSource(scenes)).examples

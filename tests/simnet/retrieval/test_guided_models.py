@@ -20,8 +20,8 @@ UNTRAINED = (
     1,
     "--learning-rate",
     0,
-    "--preset",
-    "similarity",
+    *("--from-scratch", "--index", "learned", "--beam-size", 20),
+    *("--length-penalty", 0, "--word-bonus", 0.4),
     "--neighbours",
     8,
 )
@@ -102,4 +102,6 @@ def test_an_index_that_misleads_is_turned_off_unless_it_was_asked_for(
 
 def test_a_model_without_an_index_says_so(toy, refusal):
     model = Path(__file__).parents[2] / "formats/captioner-1"
-    assert "--index learned" in refusal("evaluate", "--model", model, *toy, "--neighbours", 5)
+    assert "no part that uses --neighbours" in refusal(
+        "evaluate", "--model", model, *toy, "--neighbours", 5
+    )

@@ -31,7 +31,18 @@ from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 from tests.toy import TINY, write_toy
 
 ROOT = Path(__file__).parents[3]
-GRID = (*TINY, "--epochs", 3, "--layers", "ST", "--seeds", 2, "--shuffle-targets")
+GRID = (
+    *TINY,
+    "--preset",
+    "paper",
+    "--epochs",
+    3,
+    "--layers",
+    "ST",
+    "--seeds",
+    2,
+    "--shuffle-targets",
+)
 HOSTILE = "a {} {} </li><script>document.title='ran'</script>"
 
 

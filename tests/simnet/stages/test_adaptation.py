@@ -57,7 +57,7 @@ def test_new_words_and_a_small_data_set_need_no_flags(finetuned, simnet_json, tm
         result["CIDEr"] - result["before"]["CIDEr"]
     )
     settings = recorded_settings(out)
-    assert (settings["batch_size"], settings["learning_rate"]) == (16, 0.00075)
+    assert (settings["batch_size"], settings["learning_rate"]) == (16, 0.001)
     assert not (out / "adapted").exists()
     rows = simnet_json("evaluate", "--model", out, "--per-image")["per_image"]
     assert any("wolf" in row["caption"] for row in rows)

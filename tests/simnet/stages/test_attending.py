@@ -39,7 +39,7 @@ def test_pretraining_self_critical_training_and_every_search_work(
 ):
     first, model = tmp_path / "pretrained", tmp_path / "model"
     simnet_json("pretrain", *data, *TINY, "--layers", layers, "--out", first)
-    flags = "--epochs", 25, "--self-critical-epochs", 1, "--index", "cos", "--guidance", 0.1
+    flags = "--epochs", 25, "--self-critical-epochs", 1, "--guidance", 0.1
     simnet_json("finetune", "--init", first, *TINY, *flags, "--consensus", 0, "--out", model)
     for more in [(), ("--sample", "--top-k", 1), ("--model", finetuned)]:
         rows = simnet_json("evaluate", "--model", model, "--per-image", *more)["per_image"]

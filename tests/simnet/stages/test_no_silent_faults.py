@@ -93,7 +93,8 @@ def data_of(folder, wording, **words):
         ("finetune", ("--from-scratch", "--freeze-embedding"), "--word-vectors"),
         ("finetune", ("--from-scratch", "--grid", 3), "an AT or TF layer"),
         ("pretrain", ("--objective", "embedding", "--pairs", 50), "an --objective that trains"),
-        ("pretrain", ("--preset", "simnet", "--batch-size", 8), "an --objective that trains"),
+        ("pretrain", ("--objective", "embedding", "--batch-size", 8), "an --objective that trains"),
+        ("pretrain", ("--tower-output", "words"), "--objective paper"),
     ],
 )
 def test_a_flag_that_would_do_nothing_is_an_error(command, flags, needed, toy, refusal, tmp_path):

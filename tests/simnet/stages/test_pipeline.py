@@ -241,7 +241,7 @@ def test_the_options_pass_from_pretraining_to_fine_tuning(toy, simnet_json, tmp_
         "--conditioning",
         "init-inject+par-inject+merge",
     )
-    target = "--psi-metrics", "cider", "BLEU-1", "--psi-target", "mean", "--tower-output", "hidden"
+    target = "--psi-metrics", "cider", "BLEU-1", "--psi-target", "mean", "--objective", "judge"
     result = simnet_json(
         "pretrain", *toy, *QUICK, *shape, *target, "--shuffle-targets", "--out", tmp_path / "a"
     )

@@ -1,0 +1,1 @@
+"""The network as a judge: it predicts a caption's scores from the image, with no reference."""
