@@ -62,21 +62,24 @@ class Regression:
 
     def __init__(self, features: FeatureRows, mean: np.ndarray, topics: FeatureRows) -> None:
         self._features, self._mean, self._topics = features, mean, topics
-        self._sums = self._moments(np.arange(len(features)))
+        is_wide = len(features) < len(mean)
+        self._sums = None if is_wide else self._moments(np.arange(len(features)))
 
     def projection(
         self, without: Int[np.ndarray, " images"] | None = None
     ) -> Float32[np.ndarray, "width embedding"]:
         """Its cosines follow the root of M, which lets weak topics count too."""
-        gram, cross = self._sums
-        if without is not None:
-            gram, cross = (a - b for a, b in zip(self._sums, self._moments(without), strict=True))
-        gram = gram + _RIDGE * np.eye(len(gram), dtype=np.float32)
-        directions, strengths, _ = scipy.linalg.svd(
-            scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), cross), False
-        )
+        left_out = np.empty(0, int) if without is None else without
+        directions, strengths, _ = scipy.linalg.svd(self._coefficients(left_out), False)
         projection = directions * np.sqrt(strengths.clip(1e-12))
         return projection / np.abs(projection).max()
+
+    def _coefficients(self, without: Int[np.ndarray, " images"]) -> np.ndarray:
+        if self._sums is None:  # with fewer images than features, the dual form is smaller
+            x = embed(np.delete(self._features, without, axis=0), self._mean, None)
+            return x.T @ _ridge_solution(x @ x.T, np.delete(self._topics, without, axis=0))
+        sums = zip(self._sums, self._moments(without), strict=True)
+        return _ridge_solution(*(whole - part for whole, part in sums))
 
     def _moments(self, images: Int[np.ndarray, " images"]) -> tuple[np.ndarray, np.ndarray]:
         width = len(self._mean)
@@ -100,6 +103,11 @@ class Regression:
             parts = find_neighbours(keys[fold], keys, shape[1], kernel, skip_copies=True)
             found.images[fold], found.weights[fold] = parts
         return found
+
+
+def _ridge_solution(gram: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    gram = gram + _RIDGE * np.eye(len(gram), dtype=np.float32)
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), sides)
 
 
 def embed(features: FeatureRows, mean: np.ndarray, projection: np.ndarray | None) -> FeatureRows:

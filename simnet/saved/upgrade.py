@@ -24,6 +24,10 @@ _RENAMED_ARRAYS = {
     "bias": "phrases_bias",
 }
 _RETIRED_PRESETS = ("best", "everyday", "similarity")
+_OBJECTIVE_OF_VERSION_1 = {
+    "pretrain": {"objective": "paper"},
+    "ablate": {"pretrain_objective": "paper"},
+}
 _KERNEL_OF_VERSION_1 = 2.0, 1.2
 
 
@@ -67,6 +71,7 @@ def run(record: Document) -> Document:
     implied: Document = {"keep_copies": True}
     if record["format_version"] == 1:
         implied |= {"literal": True, "tokenizer_version": 1}
+        implied |= _OBJECTIVE_OF_VERSION_1.get(record["command"], {})
     if own.get("adapt"):
         implied["left_open"] = ["index", "guidance", "consensus"]
     # It doesn't say which flags were typed, and keeps no copy of the model that it began from.

@@ -35,7 +35,7 @@ def private(tmp_path_factory):
     toy = FeatureFile(features).read()
     own = np.random.default_rng(1).normal(0, 0.15, (192, 100))  # so that each photograph stands out
     write_features(features, Features(toy.names, np.hstack([toy.values, own], dtype="f4")))
-    api.pretrain(data=table, features=features, hidden_size=32, out=folder / "first")
+    api.pretrain(objective="embedding", data=table, features=features, out=folder / "first")
     recipe = {"hidden_size": 32, "batch_size": 42, "learning_rate": 0.02, "beam_size": 3}
     api.finetune(init=folder / "first", **recipe, epochs=4, index="learned", out=folder / "run")
     return folder
@@ -62,7 +62,6 @@ def test_the_copy_works_and_holds_no_caption_vector_path_or_rare_phrase(private,
         *SECRET.split()
     }
     assert not set(shared.vocabulary.words) & {*SECRET.split()}
-    assert read_model(tmp_path).parts["judge"].phrases.users.min() >= 5
 
     features = FeatureFile(data["features"]).read().values[:96]
     # The embedding keeps little but each image's class, so even a mean lies near its members.

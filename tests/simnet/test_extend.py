@@ -123,7 +123,8 @@ def test_a_pretraining_objective_has_its_own_flags_and_finetune_starts_from_it(
 def test_a_whole_decoder_learns_to_caption_in_its_own_tokens(toy, simnet_json, refusal, tmp_path):
     plugin = "--plugin", EXAMPLES / "byte_decoder.py"
     flags = *toy, *TINY, "--decoder", "bytes", "--epochs", 20, "--batch-size", 12, "--out", tmp_path
-    simnet_json("finetune", *plugin, "--from-scratch", *flags, "--index", "learned")
+    guided = "--index", "learned", "--guidance", 15, "--consensus", 80, "--beam-size", 3
+    simnet_json("finetune", *plugin, "--from-scratch", *flags, *guided)
     rows = simnet_json("evaluate", "--model", tmp_path, *plugin, "--per-image")["per_image"]
     wanted = (f"{COLOURS[n % 3]} {ANIMALS[n % 4]}" for n in range(72, 96))
     assert sum(words in row["caption"] for words, row in zip(wanted, rows, strict=True)) >= 22
@@ -136,6 +137,7 @@ def test_a_whole_decoder_can_be_pretrained_and_trained_self_critically(toy, simn
     plugin, first = ("--plugin", EXAMPLES / "byte_decoder.py"), tmp_path / "first"
     simnet_json("pretrain", *plugin, *toy, *TINY, "--decoder", "bytes", "--out", first)
     flags = *TINY, "--epochs", 1, "--self-critical-epochs", 1, "--out", tmp_path / "second"
+    flags += "--beam-size", 3
     simnet_json("finetune", *plugin, "--init", first, *flags)
     before, after = (read_model(tmp_path / name).weights for name in ("first", "second"))
     assert 0 < np.abs(before["see.kernel"] - after["see.kernel"]).max() < 0.2

@@ -129,6 +129,8 @@ def test_a_pretrained_tower_and_quadruples_of_version_1_open():
     saved = read_model(SAMPLES / "pretrained-1", PRETRAINED)
     assert saved.decoder("float32").embedding.shape == (len(saved.tokenizer.vocabulary), 8)
     quadruples = read_quadruples(SAMPLES / "pretrained-1/quadruples.npz")
+    assert read_run(SAMPLES / "pretrained-1")["settings"]["objective"] == "paper"
+    assert configure(FinetuneConfig, {"init": SAMPLES / "pretrained-1"}).preset == "paper"
     result = read_run(SAMPLES / "pretrained-1")["result"]
     assert quadruples.psi.shape == (result["training_pairs"] + result["validation_pairs"], 7)
 

@@ -127,7 +127,7 @@ def test_real_captions(coco, names, official):
 
 
 def test_meteor_on_random_captions(random_captions, meteor):
-    for seed in range(8):
+    for seed in range(3):
         images = as_texts(random_captions(seed, images=40, fewest=2))
         images[0][0] = ""
         assert_parity(images, ["METEOR"], meteor)

@@ -68,6 +68,7 @@ def test_the_captioner_keeps_the_judge_and_no_caption(runs):
         model.parts["index"].arrays,
         read_model(runs / "first").parts["index"].shareable(True).arrays,
     )
+    assert model.parts["judge"].phrases.users.min() >= 5
     assert model.parts["confidence"].config["evidence"] == ["index", "judge"]
 
 

@@ -21,7 +21,7 @@ UNTRAINED = (
     "--learning-rate",
     0,
     *("--from-scratch", "--index", "learned", "--beam-size", 20),
-    *("--length-penalty", 0, "--word-bonus", 0.4),
+    *("--length-penalty", 0, "--word-bonus", 0.4, "--guidance", 15, "--consensus", 80),
     "--neighbours",
     8,
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider
 from scipy import sparse
+from sklearn.linear_model import Ridge
 
 from data_tools.metrics.rewards import Rewards
 from data_tools.quadruples.clustering import unit_length
@@ -13,6 +14,7 @@ from simnet.parts.roles import TrainingSet
 from simnet.retrieval import neighbours as neighbourhood
 from simnet.retrieval.distilled import DistilledIndex, reduced_rank_regression
 from simnet.retrieval.index import NeighbourIndex
+from simnet.retrieval.neighbours import Regression, embed
 
 WORDS = list("abcdefghijkl")
 
@@ -142,3 +144,14 @@ def test_distillation_at_full_rank_is_ridge_regression():
     )
     predicted = features @ fitted["to_topics"] @ fitted["to_phrases"] + fitted["phrases_bias"]
     assert predicted == pytest.approx(Ridge(1.0).fit(features, phrases).predict(features), abs=2e-3)
+
+
+@pytest.mark.parametrize("width", [8, 50])
+def test_the_projection_is_scikit_learns_ridge_with_more_images_or_more_features(width):
+    generator = np.random.default_rng(width)
+    features, topics = (generator.normal(size=(20, n)).astype("f4") for n in (width, 4))
+    mean = features.mean(axis=0)
+    found = Regression(features, mean, topics).projection(without=np.arange(5))
+    ridge = Ridge(1.5, fit_intercept=False).fit(embed(features[5:], mean, None), topics[5:])
+    expected, squared = ridge.coef_.T @ ridge.coef_, np.linalg.matrix_power(found @ found.T, 2)
+    np.testing.assert_allclose(squared / squared.max(), expected / expected.max(), atol=1e-4)

@@ -18,8 +18,6 @@ from tests.simnet.training.test_devices import assert_same_run, devices
 from tests.simnet.training.test_interruptions import kill, wait_for_a_save
 from tests.toy import ANIMALS, COLOURS, TINY, run_process, start_process, with_regions
 
-LAYOUTS = ["ST+AT", "2TF"]
-
 
 @pytest.fixture(scope="module")
 def data(toy, tmp_path_factory):
@@ -33,13 +31,12 @@ def named_rightly(rows):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layers", LAYOUTS)
 def test_pretraining_self_critical_training_and_every_search_work(
-    layers, data, finetuned, simnet_json, tmp_path
+    data, finetuned, simnet_json, tmp_path
 ):
     first, model = tmp_path / "pretrained", tmp_path / "model"
-    simnet_json("pretrain", *data, *TINY, "--layers", layers, "--out", first)
-    flags = "--epochs", 25, "--self-critical-epochs", 1, "--guidance", 0.1
+    simnet_json("pretrain", *data, *TINY, "--layers", "ST+AT+TF", "--out", first)
+    flags = "--epochs", 25, "--self-critical-epochs", 1, "--guidance", 0.1, "--beam-size", 3
     simnet_json("finetune", "--init", first, *TINY, *flags, "--consensus", 0, "--out", model)
     for more in [(), ("--sample", "--top-k", 1), ("--model", finetuned)]:
         rows = simnet_json("evaluate", "--model", model, "--per-image", *more)["per_image"]
