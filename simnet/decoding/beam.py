@@ -77,10 +77,14 @@ def ranking_scores(
     return score / (lengths + 1.0) ** config.length_penalty
 
 
-def best_first(decoded: Decoded, scores: Any) -> Decoded:
+def ranking(decoded: Decoded, scores: Any) -> Int[Any, "images captions"]:
     """Finished captions come before unfinished ones, and empty places last."""
     lexsort = np.lexsort if isinstance(scores, np.ndarray) else jnp.lexsort
-    order = lexsort((-scores, ~decoded.finished, scores == -np.inf))
+    return lexsort((-scores, ~decoded.finished, scores == -np.inf))
+
+
+def best_first(decoded: Decoded, scores: Any) -> Decoded:
+    order = ranking(decoded, scores)
     return jax.tree.map(lambda part: part[np.arange(len(order))[:, None], order], decoded)
 
 

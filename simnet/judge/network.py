@@ -23,18 +23,18 @@ _SMALLEST_MATCH = 1e-5
 class JudgedImages(NamedTuple):
     inputs: Any
     """As the decoder reads them."""
-    vectors: Float[Array, "images width"]
+    vectors: Float[Any, "images width"]
 
 
 class JudgedCaptions(NamedTuple):
     """Equally many for each image, in consecutive rows."""
 
-    targets: Int[Array, "captions steps"]
-    phrases: Int[Array, "captions listed"]
+    targets: Int[Any, "captions steps"]
+    phrases: Int[Any, "captions listed"]
     """Numbers in the judge's list of phrases, from 1. Padding is 0."""
-    weights: Float[Array, "captions listed"]
+    weights: Float[Any, "captions listed"]
     """What CIDEr gives each of them."""
-    lengths: Float[Array, " captions"]
+    lengths: Float[Any, " captions"]
 
 
 class JudgeHead(nnx.Module):

@@ -51,8 +51,8 @@ class _Images(NamedTuple):
     """A batch's images, with the phrases of their references."""
 
     judged: JudgedImages
-    phrases: Int[Array, "images listed"]
-    weights: Float[Array, "images listed"]
+    phrases: Int[Any, "images listed"]
+    weights: Float[Any, "images listed"]
 
 
 class JudgeObjective:

@@ -65,6 +65,8 @@ _OF_THE_INPUTS = frozenset(
     | {"literal", "tokenizer_version", "keep_copies"}
 )
 _INCIDENTAL = OF_THE_PROCESS | _OF_THE_INPUTS | {"preset", "left_open"}
+# Left out, these follow from the data or the start.
+_AUTOMATIC = frozenset({"encoder", "index", "batch_size", "selection_metric"})
 
 
 @dataclass(frozen=True)
@@ -356,11 +358,8 @@ def _changed_recipe(config: Any) -> dict[str, Any]:
         changed["preset"] = preset
     usual = recipe_of(kind())
     with suppress(InputError):  # a stopped run's preset may be gone
-        data = {name: settings_of(config).get(name) for name in ("data", "features")}
-        usual = recipe_of(with_settings(kind(), preset_of(kind, changed | data)))
-    own = recipe_of(config)
-    if "index" not in config.given:  # it came with the start
-        own.pop("index", None)
+        usual = recipe_of(with_settings(kind(), preset_of(kind, changed)))
+    own = {n: v for n, v in recipe_of(config).items() if n in config.given or n not in _AUTOMATIC}
     return changed | {name: value for name, value in own.items() if value != usual[name]}
 
 

@@ -1,7 +1,7 @@
 """Choosing on the validation images how much a model's guides and rerankers count."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import say
 from data_tools.metrics.rewards import Rewards
 from simnet.config.decoding import BeamConfig, Decoding
-from simnet.decoding.beam import best_first, ranking_scores
+from simnet.decoding.beam import best_first, ranking, ranking_scores
 from simnet.decoding.generator import IMAGES_HELPED_AT_A_TIME, CaptionGenerator
 from simnet.decoding.protocol import Decoded
 from simnet.parts.model import Model
@@ -74,16 +74,17 @@ def _best_reranked(
     at_one = model.with_search(**dict.fromkeys(weights, 1.0))
     opinions = _opinions(at_one, rerankers, validator, images, texts)
     own = np.asarray(ranking_scores(decoded, model.tokenizer.end, model.search))
-    rewards = decoded._replace(log_probability=_rewards(model, validator, texts, decoded))
+    rewards = _rewards(model, validator, texts, decoded)
 
     def scores(each: Model) -> CaptionScores:
         factors = (getattr(each.search, part.RERANKING_WEIGHT or "", 1) for part in rerankers)
         return own + sum(f * opinion for f, opinion in zip(factors, opinions, strict=True))
 
-    best = max(
-        _multiples(model, [name for name in weights if name in names], _OF_A_RERANKER),
-        key=lambda each: best_first(rewards, scores(each)).log_probability[:, 0].mean(),
-    )
+    def mean_reward(each: Model) -> float:
+        return np.take_along_axis(rewards, ranking(decoded, scores(each))[:, :1], axis=1).mean()
+
+    chosen = [name for name in weights if name in names]
+    best = max(_multiples(model, chosen, _OF_A_RERANKER), key=mean_reward)
     first = Decoded(*(part[:, :1] for part in best_first(decoded, scores(best))))
     return best, validator.scored(generator, images, first)
 
@@ -119,4 +120,4 @@ def _weights(model: Model) -> list[str]:
 def _multiples(model: Model, names: list[str], factors: tuple[float, ...]) -> Iterator[Model]:
     choices = (dict.fromkeys(f * getattr(model.search, name) for f in factors) for name in names)
     for values in product(*choices):
-        yield replace(model, search=replace(model.search, **dict(zip(names, values, strict=True))))
+        yield model.with_search(**dict(zip(names, values, strict=True)))

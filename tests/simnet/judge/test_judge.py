@@ -78,6 +78,7 @@ def test_the_chosen_search_is_the_saved_one_and_beats_a_plain_beam(runs, simnet)
     assert [each["CIDEr"] for each in found] == [result["unhelped"]["CIDEr"], result["CIDEr"]]
     assert result["CIDEr"] > result["unhelped"]["CIDEr"]
     output = simnet("finetune", "--out", runs / "second")[1]
+    assert "index =" not in (runs / "second/README.md").read_text()
     assert f"--judge-weight {result['search']['judge_weight']:g} --beam-size 20" in output
 
 
