@@ -78,7 +78,7 @@ class Viewer:
         from simnet.reports.attention import AttentionMaps
         from simnet.reports.html import thumbnail
 
-        attends = bool(self._saved.regions)
+        attends = self._saved.shows_attention
         outcomes = self._captioner.stream_with_features(paths, attention=attends)
         for path, outcome in zip(paths, outcomes, strict=True):
             if isinstance(outcome, InputError):

@@ -96,7 +96,7 @@ class Captioner:
         if attention:
             self.attended_encoder()
         done, seen, size = 0, 0, _BATCHES_AT_A_TIME * full_batch_size()
-        views = list(dict.fromkeys(self._views))
+        views = list(dict.fromkeys(view for own in self._views for view in own))
         with ThreadPoolExecutor(1) as pool:
             if len(images) and not self._is_warm:  # the search compiles while the encoder runs
                 pool.submit(self._warm_up, min(len(images), size), decoding)
@@ -110,11 +110,10 @@ class Captioner:
             captions: Iterator[list[Caption]] = iter(())
             if readable:
                 stacked = jax.tree.map(lambda *rows: np.stack(rows), *readable)
+                found = dict(zip(views, stacked, strict=True))
                 features = [
-                    found if member.regions else found.vectors
-                    for member, found in zip(
-                        self._members, (stacked[views.index(v)] for v in self._views), strict=True
-                    )
+                    ImageFeatures(found[own[0]].vectors, member.regions and found[own[-1]].regions)
+                    for member, own in zip(self._members, self._views, strict=True)
                 ]
                 places = (seen + n for n, error in enumerate(errors) if not error)
                 options: Any = {"first_image": done, "attention": attention}
@@ -148,11 +147,11 @@ class Captioner:
     def attended_encoder(self) -> EncoderSpec:
         """The one whose regions `attention` is over."""
         for number, member in enumerate(self._members):
-            if member.regions:
-                return self._views[number][0].spec
+            if member.shows_attention:
+                return self._views[number][-1][0].spec
         raise InputError(
-            f"The model in {self._members[0].folder} attends to no regions, so there is no "
-            "attention to draw. A model with --layers ST+AT or 3TF does."
+            f"The model in {self._members[0].folder} has no layer that attends to regions alone, "
+            "so there is no attention to draw. A model with --layers ST+AT or 3TF does."
         )
 
     def _warm_up(self, count: int, decoding: Decoding) -> None:
@@ -167,14 +166,24 @@ class Captioner:
         self._is_warm = True
 
     @cached_property
-    def _views(self) -> list[tuple[Encoder, int]]:
-        """Each member's encoder and grid. Those with the same stock encoder share its work."""
+    def _views(self) -> list[list[tuple[Encoder, int]]]:
+        """Each member's encoders and grids. Those with the same stock encoder share its work."""
+
+        def key(model: Model) -> object:
+            size = model.grid if model.shape.is_pretrained else 0
+            return model.folder if model.encoder_weights else (model.encoder, size)
+
         loaded: dict[object, Encoder] = {}
-        keys = [m.folder if m.encoder_weights else m.encoder for m in self._members]
-        for key, member in zip(keys, self._members, strict=True):
-            if key not in loaded:
-                checkpoint = checkpoint_for(member, self._encoder_weights)
-                loaded[key] = checkpoint.load(self._precision, self._fast)
-        grids = [member.grid for member in self._members]
-        finest = {key: max(n for k, n in zip(keys, grids, strict=True) if k == key) for key in keys}
-        return [(loaded[key], grid or finest[key]) for key, grid in zip(keys, grids, strict=True)]
+        finest: dict[object, int] = {}
+        for member in self._members:
+            for model, weights in zip(
+                member.by_encoder, (self._encoder_weights, None), strict=False
+            ):
+                if key(model) not in loaded:
+                    checkpoint = checkpoint_for(model, weights)
+                    loaded[key(model)] = checkpoint.load(self._precision, self._fast)
+                finest[key(model)] = max(finest.get(key(model), 0), model.grid)
+        return [
+            [(loaded[key(model)], model.grid or finest[key(model)]) for model in member.by_encoder]
+            for member in self._members
+        ]

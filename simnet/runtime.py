@@ -1,13 +1,15 @@
 """Devices and signals. JAX is imported on first use, so that `--help` stays quick."""
 
+import math
 import os
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from data_tools.errors import InputError
@@ -59,6 +61,16 @@ def say_devices() -> None:
     kind = "CPU" if devices[0].platform == "cpu" else devices[0].device_kind
     processes = f", in {hosts} processes" if hosts > 1 else ""
     say(f"Devices: {len(devices)} x {kind}{processes}")
+
+
+def host_memory() -> float:
+    """In bytes: the machine's, or a container's limit. Infinite if the system doesn't say."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
 
 
 def local_mesh() -> "Mesh":

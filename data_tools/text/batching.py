@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Real
 
-from data_tools.text.vocabulary import NO_WORD
+from data_tools.text.vocabulary import NO_WORD, CaptionTable
 
 NO_ITEM = -1
 """A row of a batch that holds nothing."""
+CAPTIONS_IN_A_ROW = 5
+"""So many may share one reading of their image's regions."""
 
 
 class Capacity(NamedTuple):
@@ -34,6 +36,20 @@ def make_batches(
     longest_first = shuffled[np.argsort(-lengths[shuffled], kind="stable")]
     slices = np.pad(longest_first, (0, steps * rows - len(lengths)), constant_values=NO_ITEM)
     return generator.permuted(slices.reshape(rows, steps), axis=1).T
+
+
+def rows_by_image(
+    table: CaptionTable, order: Real[np.ndarray, " captions"], most: int
+) -> Int[np.ndarray, "rows size"]:
+    """The captions' numbers, with those of one image in each row, and sorted by `order`."""
+    counts, images = np.diff(table.starts), table.images
+    size = min(most, math.ceil(counts.mean()))
+    rows_of_image = -(-counts // size)
+    first_places = size * (np.cumsum(rows_of_image) - rows_of_image)
+    rows = np.full(size * rows_of_image.sum(), NO_ITEM)
+    places = first_places[images] + np.arange(len(images)) - table.starts[images]
+    rows[places] = np.lexsort((order, images))
+    return rows.reshape(-1, size)
 
 
 def take(rows: np.ndarray, order: Int[np.ndarray, "steps batch"]) -> np.ndarray:

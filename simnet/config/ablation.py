@@ -41,7 +41,7 @@ class Grid:
     """Which runs there are, and how they are compared."""
 
     layers: tuple[str, ...] = ("ST", "2ST", "ST+CH")
-    """The layouts."""
+    """The layouts. A vision-language model's hub id or folder may stand among them."""
     seeds: int = 3
     """Runs of each recipe, with seeds from --seed up."""
     pretraining: Literal["both", "on", "off"] = "both"

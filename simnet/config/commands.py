@@ -1,6 +1,6 @@
 """Each command's settings."""
 
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import dataclass, field, make_dataclass, replace
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -14,7 +14,7 @@ from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import Decoding, GuidanceConfig, JudgeConfig, SearchConfig
 from simnet.config.features import FeatureConfig
 from simnet.config.files import SHIPPED, read_preset
-from simnet.config.model import DropoutConfig, HeadConfig, ModelConfig
+from simnet.config.model import MAX_RANK, NEEDS_NEW_DECODER, DropoutConfig, HeadConfig, ModelConfig
 from simnet.config.settings import CommandConfig, Needs, Settings, with_settings
 from simnet.config.training import MAX_EPOCHS, TrainingConfig
 from simnet.hosts import HostsConfig
@@ -53,6 +53,11 @@ _NEEDS_INDEX = Needs(
 _NEEDS_NEIGHBOURS = Needs(
     "--index learned or cos", lambda settings: settings["index"] != "distilled", ("neighbours",)
 )
+_OF_NEW_DECODERS = (
+    *("layers", "hidden_size", "embedding_size", "cell", "conditioning", "join"),
+    *("image_activation", "tie_weights", "min_count"),
+)
+_NEEDS_SHAPE = replace(NEEDS_NEW_DECODER, only=_OF_NEW_DECODERS)
 _NEEDS_VECTORS = Needs(
     "--word-vectors or --init", lambda settings: settings["word_vectors"] or settings.get("init")
 )
@@ -82,7 +87,7 @@ class RunConfig(CommandConfig):
 
     out: Path = FINETUNE_OUT
     """The run's folder. A run that was stopped there goes on."""
-    preset: str = "simnet"
+    preset: Annotated[str, NEEDS_NEW_DECODER] = "simnet"
     """A named config that other flags override: simnet, paper, transformer, from-text,
     show-and-tell or merge-tutorial."""
     json: bool = False
@@ -92,10 +97,12 @@ class RunConfig(CommandConfig):
     source: DataSource = field(default_factory=DataSource)
     unpaired: UnpairedConfig = field(default_factory=UnpairedConfig)
     extraction: FeatureConfig = field(default_factory=FeatureConfig)
-    text: TextConfig = field(default_factory=TextConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
+    text: Annotated[TextConfig, _NEEDS_SHAPE] = field(default_factory=TextConfig)
+    model: Annotated[ModelConfig, _NEEDS_SHAPE] = field(default_factory=ModelConfig)
     words: WordVectorConfig = field(default_factory=WordVectorConfig)
-    regularisation: DropoutConfig = field(default_factory=DropoutConfig)
+    regularisation: Annotated[DropoutConfig, NEEDS_NEW_DECODER] = field(
+        default_factory=DropoutConfig
+    )
     training: TrainingConfig = field(default_factory=TrainingConfig)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     hosts: HostsConfig = field(default_factory=HostsConfig)
@@ -175,6 +182,11 @@ class PretrainConfig(RunConfig):
     def __post_init__(self) -> None:
         RunConfig.__post_init__(self)
         check_range("--epochs", self.training.epochs, 1)
+        if self.model.is_pretrained:
+            raise InputError(
+                "A vision-language model is pretrained already. Leave --decoder out here, and "
+                "give it to finetune, with this run's folder as --init."
+            )
 
     @classmethod
     def with_plugin_settings(cls) -> Any:
@@ -212,16 +224,17 @@ class FinetuneConfig(RunConfig):
     EXAMPLE = (
         "simnet finetune                               # after pretrain\n"
         "simnet finetune --from-scratch --data my-data --out runs/scratch\n"
-        "simnet finetune --init shipped --data my-data --out runs/adapted"
+        "simnet finetune --init shipped --data my-data --out runs/adapted\n"
+        "simnet finetune --decoder HuggingFaceTB/SmolVLM-256M-Instruct --data my-data"
     )
     COMMON: ClassVar[tuple[str, ...]] = (
-        *("init", "from_scratch", "data", "out", "preset", "layers"),
+        *("init", "from_scratch", "data", "out", "preset", "decoder", "layers"),
         *("hidden_size", "epochs", "batch_size", "learning_rate", "seed", "config"),
     )
 
     init: Path | None = None
     """A folder that pretrain or finetune wrote, `shipped`, or OWNER/NAME[@REVISION] on the hub.
-    None: checkpoints/pretrain."""
+    None: checkpoints/pretrain, unless --decoder is a vision-language model."""
     from_scratch: bool = False
     """Start from random weights."""
     extend_vocabulary: Annotated[bool, _NEEDS_INIT] = False
@@ -240,7 +253,7 @@ class FinetuneConfig(RunConfig):
     than 10 validation images get val_loss."""
     label_smoothing: float = 0.0
     """The share of each target that is spread over all words."""
-    topic_dropout: Annotated[float, _NEEDS_INIT] = 0.1
+    topic_dropout: Annotated[float, _NEEDS_INIT, NEEDS_NEW_DECODER] = 0.1
     """After pretrain --objective embedding, this takes the place of --feature-dropout."""
     self_critical_epochs: int = 0
     """Further epochs that raise the CIDEr of sampled captions. --epochs may then be 0."""
@@ -268,6 +281,12 @@ class FinetuneConfig(RunConfig):
         check_range("--self-critical-epochs", self.self_critical_epochs, 0, MAX_EPOCHS)
         check_range("--self-critical-rate", self.self_critical_rate, 0)
         check_range("--epochs", self.training.epochs, 0 if self.self_critical_epochs else 1)
+        check_range("--lora-rank", self.model.lora_rank, 1, MAX_RANK)
+        if self.model.is_pretrained and (self.train_encoder or self.unpaired.text):
+            raise InputError(
+                "A vision-language model learns from photographs through its own frozen tower, "
+                "so leave --train-encoder and --text out."
+            )
         if self.train_encoder and self.extraction.features:
             raise InputError("--train-encoder learns from the images, so leave --features out.")
         if self.init and self.init.resolve() == self.out.resolve():
@@ -289,12 +308,14 @@ class ExportConfig(CommandConfig):
 
     COMMAND = "export"
     EXAMPLE = "simnet export runs/mine --out to-share"
-    COMMON = ("model", "out", "data", "json")
+    COMMON = ("model", "out", "format", "data", "json")
 
     model: Annotated[Path, "positional"] = FINETUNE_OUT
     """A folder that pretrain, finetune or vqa train wrote."""
     out: Path = Path("export")
     """The folder for the copy and its card."""
+    format: Literal["simnet", "transformers"] = "simnet"
+    """transformers writes a fine-tuned vision-language model whole, for that library."""
     json: bool = False
     """Print one JSON document."""
     source: DataSource = field(default_factory=DataSource)
@@ -334,7 +355,7 @@ class CaptionConfig(CommandConfig):
     """The folder with the images that a COCO file lists, if they are not beside it."""
     model: Annotated[tuple[Path, ...], "repeatable"] = ()
     """The model's folder, or OWNER/NAME[@REVISION] on the hub. Repeat the flag for an ensemble.
-    None: the shipped model."""
+    It may be a vision-language model, such as SmolVLM. None: the shipped model."""
     encoder_weights: Path | None = None
     """The encoder's weights, if the model was trained with a local file that has moved."""
     format: Literal["text", "json", "csv", "coco", "txt"] = "text"

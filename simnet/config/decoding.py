@@ -91,6 +91,8 @@ class Decoding:
     """If the model has a judge: the weight of the CIDEr that it predicts in the final ranking."""
     prefix: str = ""
     """Every caption begins with these words. The model needn't know them."""
+    prompt: str | None = None
+    """What a vision-language model is asked about each image."""
     plain: bool = False
     """Search with a plain beam of 3, and with no guide and no reranker."""
     reranker: Annotated[tuple[str, ...], "repeatable"] = ()

@@ -52,7 +52,8 @@ class EvaluateConfig(CommandConfig):
     )
 
     model: Annotated[tuple[Path, ...], "repeatable"] = ()
-    """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble."""
+    """A folder that finetune wrote, or OWNER/NAME[@REVISION]. Repeat the flag for an ensemble.
+    It may be a vision-language model, such as SmolVLM."""
     split: Split = "test"
     """The images that --model captions, or that --results must have all of."""
     save_results: Path | None = None

@@ -66,8 +66,9 @@ def read_config(path: Path, kind: Any, prepare: Callable[[Settings], Settings] =
         raise InputError(f"{path}: {error}") from error
     if settings.get("config"):
         raise InputError(f"{path}: one config file can't name another. Copy its keys here.")
-    if settings.get("encoder"):
-        settings["encoder"] = encoder_name(settings["encoder"], path.parent)
+    for name in ("encoder", "decoder"):
+        if settings.get(name):
+            settings[name] = encoder_name(settings[name], path.parent)
     return {
         name: _starting_at(path.parent, value, is_model=name in ("init", "model", "runs"))
         for name, value in settings.items()

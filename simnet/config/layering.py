@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from data_tools.errors import InputError
 from simnet.config.commands import RunConfig
 from simnet.config.files import load_plugin, read_config, read_preset
+from simnet.config.model import is_pretrained
 from simnet.config.settings import (
     CommandConfig,
     Settings,
@@ -20,6 +21,8 @@ Command = TypeVar("Command", bound=CommandConfig)
 
 # The scenes have 320 training images and 30 words, which call for smaller layers.
 _ON_SCENES = {"hidden_size": 128}
+# Presets describe decoders that start from nothing. A vision-language model gets this instead.
+_FOR_ADAPTERS = {"epochs": 1, "batch_size": 10, "learning_rate": 1e-3, "min_count": 1}
 
 
 def load_plugins(kind: type[Command], typed: Mapping[str, Any]) -> type[Command]:
@@ -52,6 +55,8 @@ def given_settings(
 def preset_of(kind: type[CommandConfig], given: Settings) -> Settings:
     if not (issubclass(kind, RunConfig) and kind.TAKES_PRESET):
         return {}
+    if is_pretrained(given.get("decoder", "")):
+        return dict(_FOR_ADAPTERS)
     preset = read_preset(given.get("preset", kind.preset), kind)
     if given.get("features") or not _has_data(given):
         preset.pop("encoder", None)  # it didn't make those features, and the scenes have theirs
@@ -62,7 +67,8 @@ def preset_of(kind: type[CommandConfig], given: Settings) -> Settings:
 
 def layer(kind: type[Command], given: Settings, inherited: Settings | None = None) -> Command:
     """`inherited` has what --init passes on, and the folder in which that model was found."""
-    preset, inherited = preset_of(kind, given), inherited or {}
+    inherited = inherited or {}
+    preset = preset_of(kind, {"decoder": inherited.get("decoder", "")} | given)
     if issubclass(kind, RunConfig) and kind.TAKES_PRESET and not _has_data(inherited | given):
         # The default preset's sizes are only defaults, where another's were asked for.
         is_default = given.get("preset", kind.preset) == kind.preset

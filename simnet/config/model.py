@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from data_tools.errors import InputError, check_range
+from simnet.config.files import encoder_name
 from simnet.config.settings import Needs
 
 Conditioning = Literal["pre-inject", "init-inject", "par-inject", "merge"]
@@ -13,11 +15,26 @@ Conditioning = Literal["pre-inject", "init-inject", "par-inject", "merge"]
 MAX_LAYERS = 16
 MAX_WIDTH = 8192
 MAX_GRID = 64
+MAX_RANK = 512
 BUILT_IN_DECODER = "layered"
+CAPTION_PROMPT = "Provide a one-sentence caption for the provided image."
 
+
+def is_pretrained(decoder: str) -> bool:
+    """Whether it is a vision-language model's hub id or folder, which no registered name can be."""
+    return "/" in decoder or "\\" in decoder
+
+
+NEEDS_NEW_DECODER = Needs(
+    "a decoder of SimNet's own", lambda settings: not is_pretrained(settings["decoder"])
+)
+_NEEDS_PRETRAINED = Needs(
+    "a vision-language model as --decoder", lambda settings: is_pretrained(settings["decoder"])
+)
 _NEEDS_ST = Needs("an ST layer in --layers", lambda settings: "ST" in settings["layers"])
 _NEEDS_ATTENTION = Needs(
-    "an AT or TF layer in --layers", lambda settings: re.search("AT|TF", settings["layers"])
+    "an AT or TF layer in --layers",
+    lambda settings: re.search("AT|TF", settings["layers"]) or is_pretrained(settings["decoder"]),
 )
 _NEEDS_JOINING = Needs(
     "--conditioning par-inject or merge",
@@ -47,14 +64,23 @@ class ModelConfig:
     tie_weights: bool = False
     """Use the words' vectors as the weights of the projection to the vocabulary too."""
     grid: Annotated[int, _NEEDS_ATTENTION] = 7
-    """AT and TF layers see this many regions on a side. 0: TF sees only the image's vector."""
+    """AT and TF layers see this many regions on a side. 0: TF sees only the image's vector. A
+    vision-language model sees a picture of the size that gives so many tokens on a side."""
     decoder: str = BUILT_IN_DECODER
-    """layered, which the flags above describe, or a decoder that a --plugin registers."""
+    """layered, which the flags above describe, a decoder that a --plugin registers, or the hub id
+    or folder of a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct."""
+    prompt: Annotated[str, _NEEDS_PRETRAINED] = CAPTION_PROMPT
+    """What a vision-language model is asked about each image."""
+    lora_rank: Annotated[int, _NEEDS_PRETRAINED] = 16
+    """The rank of the adapters that are trained in a vision-language model."""
 
     def __post_init__(self) -> None:
         check_range("--hidden-size", self.hidden_size, 1, MAX_WIDTH)
         check_range("--embedding-size", self.embedding_size, 1, MAX_WIDTH)
-        check_range("--grid", self.grid, 0, MAX_GRID)
+        check_range("--lora-rank", self.lora_rank, 0, MAX_RANK)
+        if self.decoder != BUILT_IN_DECODER:
+            object.__setattr__(self, "decoder", encoder_name(self.decoder, Path()))
+        check_range("--grid", self.grid, 1 if self.is_pretrained else 0, MAX_GRID)
         # One spelling for each model, so that equal models have equal configs.
         object.__setattr__(self, "layers", _spell_layout(self.layout))
         object.__setattr__(self, "conditioning", "+".join(self.conditionings))
@@ -99,9 +125,13 @@ class ModelConfig:
         return kinds
 
     @property
+    def is_pretrained(self) -> bool:
+        return is_pretrained(self.decoder)
+
+    @property
     def wanted_grid(self) -> int:
         """0 for a decoder that needs no regions."""
-        return self.grid if {"AT", "TF"} & set(self.layout) else 0
+        return self.grid if self.is_pretrained or {"AT", "TF"} & set(self.layout) else 0
 
     @property
     def hidden_layout(self) -> list[str]:

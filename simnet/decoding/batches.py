@@ -14,6 +14,7 @@ from simnet.decoding.protocol import Searchable
 from simnet.runtime import DATA_AXIS, local_mesh, replicated, rows
 
 _ROWS_PER_CPU, _ROWS_PER_ACCELERATOR = 512, 4096
+_BYTES_FOR_A_ROW = 2**20  # a decoder whose context and state take more gets fewer rows
 
 
 def run_in_batches(
@@ -32,8 +33,10 @@ def run_in_batches(
     `work` must be hashable. `inputs` gives the decoder's input for some of the images' numbers.
     """
     mesh = local_mesh()
-    size = mesh.size * _batch_size(-(-count // mesh.size), rows_per_image)
     results, fixed = [], jax.device_put((decoder, shared), replicated(mesh))
+    context, state = map(_bytes, _start.eval_shape(fixed[0], inputs(np.zeros(1, int)), steps))
+    weight = max(rows_per_image, (context + rows_per_image * state) / _BYTES_FOR_A_ROW)
+    size = mesh.size * _batch_size(-(-count // mesh.size), weight)
     with progress_bar("Decoding", count) as advance:
         for start in range(0, count, size):
             taken = np.minimum(np.arange(start, start + size), count - 1)
@@ -48,13 +51,22 @@ def joined(results: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
-def _batch_size(images: int, rows_per_image: int) -> int:
+def _batch_size(images: int, rows_per_image: float) -> int:
     """For one device. It is a power of two, so that few sizes are ever compiled."""
     most_rows = _ROWS_PER_CPU if jax.default_backend() == "cpu" else _ROWS_PER_ACCELERATOR
     size = 1
     while size < images and 2 * size * rows_per_image <= most_rows:
         size *= 2
     return size
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(part.size * part.dtype.itemsize for part in jax.tree.leaves(shapes))
+
+
+@partial(jax.jit, static_argnums=2)
+def _start(decoder: Searchable, images: Any, steps: int) -> Any:
+    return decoder.start(images, steps=steps)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

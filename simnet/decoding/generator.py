@@ -11,12 +11,15 @@ from jaxtyping import Array, Float, Int
 
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
+from data_tools.text.batching import CAPTIONS_IN_A_ROW, rows_by_image, take
+from data_tools.text.vocabulary import CaptionTable
 from simnet.config.decoding import HELPER_SETTINGS, BeamConfig, Decoding, SearchConfig
 from simnet.config.settings import flag
 from simnet.decoding.batches import joined, run_in_batches
 from simnet.decoding.beam import BeamSearch, best_first, ranking_scores
 from simnet.decoding.protocol import Attending, Decoded, Ensemble, Prefixed, Searchable
 from simnet.decoding.sampling import Likelihood, Sampling
+from simnet.hosts import divided
 from simnet.parts.confidence import Confidence, Written, uncalibrated
 from simnet.parts.model import Model
 from simnet.parts.rerankers import RegisteredReranker
@@ -105,7 +108,7 @@ class CaptionGenerator:
     ) -> Decoded:
         """The `n_best` captions of each image, as ids."""
         search = decoding.search(self._model.search)
-        helpers, decoder = self._helpers(decoding, search), self._with_prefix(decoding.prefix)
+        helpers, decoder = self._helpers(decoding, search), self._prepared(decoding)
         members = [ImageFeatures.of(each) for each in features]
         count = len(members[0].vectors)
         if decoding.sample:
@@ -122,7 +125,7 @@ class CaptionGenerator:
     def compile(self, blank: MemberFeatures, decoding: Decoding) -> None:
         """Search for made-up images, so that real ones find the code ready. No reranker runs."""
         search, members = decoding.search(self._model.search), list(map(ImageFeatures.of, blank))
-        decoder = self._with_prefix(decoding.prefix)
+        decoder = self._prepared(decoding)
         if decoding.sample:
             self._sample(decoder, members, decoding, 0)
         else:
@@ -137,25 +140,30 @@ class CaptionGenerator:
         lengths = np.asarray((decoded.ids != tokenizer.end).sum(axis=2))
         return Written(texts, np.asarray(decoded.log_probability), lengths)
 
-    def log_likelihood(
-        self,
-        features: MemberFeatures,
-        targets: Int[np.ndarray, "captions steps"],
-        owners: Int[np.ndarray, " captions"] | None = None,
-    ) -> Float[np.ndarray, " captions"]:
-        """`owners` has each caption's image. Without it, there is one caption for each."""
-        inputs, images = (
-            self._inputs(features),
-            np.arange(len(targets)) if owners is None else owners,
-        )
-        return run_in_batches(
-            Likelihood(self._special.start),
-            self._decoder,
-            lambda captions: inputs(images[captions]),
-            len(targets),
-            steps=targets.shape[1],
-            by_image=targets,
-        )
+    def loss(
+        self, features: MemberFeatures, table: CaptionTable, prompt: str | None = None
+    ) -> float:
+        """The mean cross-entropy of these captions' tokens. The run's processes share the work."""
+        most = CAPTIONS_IN_A_ROW if any(model.regions for model in self._models) else 1
+        rows = rows_by_image(table, table.lengths, most)
+        rows = rows[np.argsort(take(table.lengths, rows).max(axis=1))]  # a batch costs its longest
+        targets, owners = take(table.targets, rows), table.images[rows[:, 0]]
+        decoder, inputs = self._prepared(Decoding(prompt=prompt)), self._inputs(features)
+
+        def log_likelihoods(share: slice) -> list[np.ndarray]:
+            found = run_in_batches(
+                Likelihood(self._special.start),
+                decoder,
+                lambda numbers: inputs(owners[share][numbers]),
+                len(owners[share]),
+                steps=targets.shape[2],
+                rows_per_image=rows.shape[1],
+                by_image=targets[share],
+            )
+            return [found]
+
+        (totals,) = divided(len(rows), log_likelihoods)
+        return float(-totals.sum(dtype=np.float64) / table.lengths.sum())
 
     def _helpers(self, decoding: Decoding, search: SearchConfig) -> list[Part]:
         """The guides and rerankers that take part in this search."""
@@ -212,7 +220,7 @@ class CaptionGenerator:
     ) -> Decoded:
         count = len(members[0].vectors)
         seeds = np.stack([np.full(count, decoding.seed), first + np.arange(count)], axis=1)
-        config = replace(decoding, seed=0, prefix="")  # neither is compiled in
+        config = replace(decoding, seed=0, prefix="", prompt=None)  # none is compiled in
         return run_in_batches(
             Sampling(self._special, self._tokenizer.max_length, config),
             decoder,
@@ -226,7 +234,7 @@ class CaptionGenerator:
     def _attention(
         self, features: MemberFeatures, decoded: Decoded
     ) -> list[tuple[WordAttention, ...]]:
-        member = next(number for number, model in enumerate(self._models) if model.regions)
+        member = next(n for n, model in enumerate(self._models) if model.shows_attention)
         best, inputs = np.asarray(decoded.ids[:, 0]), self._inputs(features)
         options: Any = {"steps": self._steps, "rows_per_image": 3, "by_image": best}
         weights = run_in_batches(_Looking(member), self._decoder, inputs, len(best), **options)
@@ -244,14 +252,18 @@ class CaptionGenerator:
 
         return inputs
 
-    def _with_prefix(self, prefix: str) -> Searchable:
+    def _prepared(self, decoding: Decoding) -> Searchable:
+        """The decoders with any prompt and prefix."""
+        decoder, prefix = self._decoder, decoding.prefix
+        if decoding.prompt is not None:
+            decoder = Ensemble([each.with_prompt(decoding.prompt) for each in decoder.members])
         ids = self._tokenizer.encode_known(prefix) if prefix.strip() else []
         if len(ids) >= (limit := self._tokenizer.max_length):
             raise InputError(
                 f"--prefix has {len(ids):,} tokens, and the model's captions stop at {limit}. "
                 "Shorten it."
             )
-        return Prefixed(self._decoder, np.array(ids, np.int32)) if ids else self._decoder
+        return Prefixed(decoder, np.array(ids, np.int32)) if ids else decoder
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,10 @@ class Likelihood:
     def __call__(
         self, decoder: Steps, context: Context, state: State, ids: Array, _: None
     ) -> Array:
-        return log_likelihood(decoder, context, state, ids, self.start)
+        """`ids` has several captions for each image."""
+        state = jax.tree.map(lambda part: part.repeat(ids.shape[1], axis=0), state)
+        targets = ids.reshape(-1, ids.shape[2])
+        return log_likelihood(decoder, context, state, targets, self.start).reshape(ids.shape[:2])
 
 
 def sample(

@@ -1,5 +1,6 @@
 """The encoders on offer, one row each. Nothing here imports JAX."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -61,11 +62,28 @@ class EncoderSpec:
     vit: ViTConfig | None = None
     fast: bool = False
     """The network sees a smaller picture, and a ViT also merges alike tokens."""
+    scales_to_grid: bool = False
+    """Fewer regions come from a smaller picture, where other encoders average them."""
 
     @property
     def finest_grid(self) -> int:
         """Of the regions that come with the vector, from a picture of `image_size`."""
         return self.region_grid and self.region_grid * self.image_size // self.region_image_size
+
+    def at_grid(self, grid: int) -> "EncoderSpec":
+        """The encoder as it makes that many regions on a side."""
+        if not (self.scales_to_grid and self.vit and 0 < grid < self.region_grid):
+            return self
+        size = grid * self.vit.patch_size * self.patches_in_region
+        framing = Framing(resample=self.framing.resample)
+        return replace(
+            self, image_size=size, region_image_size=size, region_grid=grid, framing=framing
+        )
+
+    @property
+    def patches_in_region(self) -> int:
+        """On a side. A vision-language model joins neighbouring patches into one token."""
+        return math.isqrt(self.region_width // self.feature_width)
 
     def framing_at(self, size: int) -> Framing:
         """For a square of another size that shows what the encoder sees."""
@@ -80,7 +98,7 @@ class EncoderSpec:
         return (self.region_grid**2, self.region_width) if regions else (self.feature_width,)
 
 
-VIT_NETWORK = "simnet.encoders.vit:ViT"
+VIT_NETWORK, TOWER_NETWORK = "simnet.encoders.vit:ViT", "simnet.encoders.vit:VisionTower"
 SIGLIP_BASE = ViTConfig("siglip", hidden_act="gelu_pytorch_tanh")
 
 _SIGLIP = EncoderSpec(

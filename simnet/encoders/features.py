@@ -56,7 +56,7 @@ def load_features(
         return _supplied(Path(config.features).expanduser(), examples, config, bool(grid))
 
     checkpoint = read_checkpoint(config.encoder or default_encoder, config.encoder_weights)
-    spec = checkpoint.spec
+    spec = (checkpoint := checkpoint.at_grid(grid)).spec
     grid = grid if spec.region_grid else 0
     check_grid(spec, grid)
     digests = digest_files([_image_path(example) for example in examples])
@@ -194,6 +194,8 @@ def _cache_folder(
     name = checkpoint.spec.name
     arithmetic = arithmetic_name(precision) if checkpoint.spec.vit else precision
     maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{arithmetic}"
+    if checkpoint.spec.scales_to_grid:
+        maker += f"-{checkpoint.spec.image_size}"
     if fast:
         maker += "-fast"
     maker += ENCODERS.code.get(name, "")  # a plug-in may have been edited

@@ -39,6 +39,11 @@ _CLIP = _BEIT | {
     "image_mean": (0.48145466, 0.4578275, 0.40821073),
     "image_std": (0.26862954, 0.26130258, 0.27577711),
 }
+_IDEFICS = _VIT | {
+    "size": {"longest_edge": 1456},
+    "max_image_size": {"longest_edge": 364},
+    "resample": Image.Resampling.LANCZOS,
+}
 _DEFAULTS = {
     "ViT": _VIT,
     "DeiT": _BEIT | {"size": {"height": 256, "width": 256}, "do_center_crop": True},
@@ -46,6 +51,8 @@ _DEFAULTS = {
     "Siglip": _VIT | {"resample": Image.Resampling.BICUBIC, "default_to_square": False},
     "CLIP": _CLIP,
     "Bit": _CLIP,
+    "Idefics3": _IDEFICS,
+    "SmolVLM": _IDEFICS,
 }
 _USUAL_CLASS = {"vit": "ViT", "siglip": "Siglip", "clip": "CLIP", "dinov2": "Bit"}
 
@@ -69,6 +76,22 @@ class SquashAndCrop(Framing):
         margin = (side - size) // 2
         squashed = image.resize((side, side), self.resample)
         return squashed.crop((margin, margin, margin + size, margin + size))
+
+
+@dataclass(frozen=True)
+class ScaleAndSquash(Framing):
+    """As SmolVLM makes its one tile: scale the picture to `longer_side`, and then squash that."""
+
+    longer_side: int = 0
+
+    def square(self, image: Image.Image, size: int) -> Image.Image:
+        aspect, longer = image.width / image.height, self.longer_side
+        shorter = int(longer / aspect if aspect >= 1 else longer * aspect)
+        shorter = max(shorter + shorter % 2, 1)
+        scaled = image.resize(
+            (longer, shorter) if aspect >= 1 else (shorter, longer), self.resample
+        )
+        return scaled.resize((size, size), self.resample)
 
 
 def processor_file(folder: Path) -> Path:
@@ -118,6 +141,8 @@ def _as_first_read(settings: Settings) -> Settings:
 
 
 def _framing(settings: Settings) -> tuple[int, Framing]:
+    if "max_image_size" in settings:
+        return _framing_of_one_tile(settings)
     if not settings["do_resize"]:
         raise ValueError("do_resize must be true")
     resized, resample = settings["size"], Image.Resampling(settings["resample"])
@@ -136,6 +161,15 @@ def _framing(settings: Settings) -> tuple[int, Framing]:
     if keeps_shape:
         return size, Framing(side, resample)
     return size, Framing(None, resample) if side == size else SquashAndCrop(side, resample)
+
+
+def _framing_of_one_tile(settings: Settings) -> tuple[int, Framing]:
+    size, resample = _side(settings["max_image_size"]), Image.Resampling(settings["resample"])
+    if not settings["do_resize"]:
+        return size, Framing(resample=resample)
+    if not 0 < (longer := int(settings["size"]["longest_edge"])) <= 4096:
+        raise ValueError("size must be from 1 to 4096")
+    return size, ScaleAndSquash(None, resample, longer)
 
 
 def _statistics(settings: Settings) -> tuple[Channels, Channels]:

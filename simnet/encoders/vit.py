@@ -104,6 +104,26 @@ class ViT(Network):
         return self.visual_projection(summary) if self.visual_projection else summary
 
 
+class VisionTower(ViT):
+    """A vision-language model's SigLIP. It has no head, and a region is a square of patches."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__(spec)
+        del self.vision_model["head"]
+        self.vision_model["embeddings"].interpolates = True
+
+    def quick_trunk(self, images: Maps) -> Tokens:
+        return self.trunk(images)  # it only merges tokens, since the grid has settled its size
+
+    def regions_among(self, tokens: Tokens) -> Regions:
+        side, joined = self.spec.region_grid, self.spec.patches_in_region
+        squares = tokens.reshape(len(tokens), side, joined, side, -1).swapaxes(2, 3)
+        return squares.reshape(len(tokens), side**2, -1)
+
+    def pool(self, regions: Tokens) -> Pooled:
+        return regions.mean(axis=1)
+
+
 class Embeddings(nnx.Module):
     def __init__(self, config: ViTConfig) -> None:
         width, patch = config.hidden_size, config.patch_size
@@ -120,14 +140,18 @@ class Embeddings(nnx.Module):
         maps, positions = self.patch_embedding(images), self.position_embedding["weight"][...]
         of_class, of_patches = jnp.split(positions, [len(positions) - self.side**2])
         if (side := maps.shape[1]) != self.side:
-            square = of_patches.reshape(self.side, self.side, -1)
-            weights = (_bicubic if self.interpolates else _nearest)(self.side, side)
-            of_patches = jnp.einsum("ay,bx,yxc->abc", weights, weights, square).reshape(side**2, -1)
+            of_patches = self.at_side(of_patches, side)
         tokens = as_regions(maps) + of_patches.astype(maps.dtype)[None]
         if self.class_embedding is None:
             return tokens
         first = (self.class_embedding[...][None] + of_class).astype(maps.dtype)
         return jnp.concatenate([first[None].repeat(len(tokens), axis=0), tokens], axis=1)
+
+    def at_side(self, positions: Float[Array, "old width"], side: int) -> Float[Array, "new width"]:
+        """The patches' position vectors, for a picture of another size."""
+        square = positions.reshape(self.side, self.side, -1)
+        weights = (_bicubic if self.interpolates else _nearest)(self.side, side)
+        return jnp.einsum("ay,bx,yxc->abc", weights, weights, square).reshape(side**2, -1)
 
 
 class Blocks(nnx.Module):

@@ -10,7 +10,14 @@ from typing import Any
 
 from data_tools.errors import InputError, check_range
 from data_tools.io.text_files import read_json
-from simnet.encoders.catalog import ENCODERS, SIGLIP_BASE, VIT_NETWORK, EncoderSpec, ViTConfig
+from simnet.encoders.catalog import (
+    ENCODERS,
+    SIGLIP_BASE,
+    TOWER_NETWORK,
+    VIT_NETWORK,
+    EncoderSpec,
+    ViTConfig,
+)
 from simnet.encoders.hub import is_hub_name, snapshot, split_name
 from simnet.encoders.processors import (
     PROCESSOR_FILE,
@@ -23,9 +30,12 @@ CONFIG_FILE = "config.json"
 FIRST_FRAMING = "#framing-1"
 """After a ViT's name, it asks for pictures framed as for the models of SimNet 0.1."""
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "quick_gelu", "relu", "swiglu")
+VISION_LANGUAGE_TYPES = ("idefics3", "smolvlm")
+"""SmolVLM's architecture, whose vision tower is a SigLIP without a head."""
 
 # A config leaves out what equals the defaults of `transformers`.
 _CLIP = ViTConfig("clip", patch_size=32, hidden_act="quick_gelu", layer_norm_eps=1e-5)
+_TOWER = replace(SIGLIP_BASE, hidden_size=1152, num_attention_heads=16, patch_size=32)
 _BY_MODEL_TYPE = {
     "siglip": SIGLIP_BASE,
     "siglip_vision_model": SIGLIP_BASE,
@@ -33,12 +43,13 @@ _BY_MODEL_TYPE = {
     "clip_vision_model": _CLIP,
     "dinov2": ViTConfig("dinov2", patch_size=14),
     "vit": ViTConfig("vit", layer_norm_eps=1e-12),
+    **dict.fromkeys(VISION_LANGUAGE_TYPES, _TOWER),
 }
 _MAX_SIZE, _MAX_LAYERS = 2**16, 256
 
 # SigLIP and CLIP name their tensors alike, and the others' names are changed to theirs.
 _RENAMED = {
-    r"^(vision_model|vit|dinov2)\.": "",
+    r"^(model\.vision_model|vision_model|vit|dinov2)\.": "",
     r"cls_token": "class_embedding",
     r"position_embeddings": "position_embedding.weight",
     r"patch_embeddings\.projection": "patch_embedding",
@@ -52,7 +63,9 @@ _RENAMED = {
     r"\.lambda1$": "",
     r"^layernorm": "post_layernorm",
 }
-_UNUSED = re.compile(r"^(text_|logit_|classifier\.|pooler\.)|(mask_token|position_ids)$")
+_UNUSED = re.compile(
+    r"^(text_|logit_|(classifier|pooler|model|lm_head)\.)|(mask_token|position_ids)$"
+)
 
 
 def is_vit_name(name: str) -> bool:
@@ -134,11 +147,12 @@ def tensor_name(stored: str, vit: ViTConfig) -> str | None:
 
 
 def _read_folder(name: str, folder: Path) -> EncoderSpec:
-    with _naming_bad_settings(folder / CONFIG_FILE):
+    with naming_bad_settings(folder / CONFIG_FILE):
         vit = _read_sizes(folder / CONFIG_FILE)
-    with _naming_bad_settings(folder / PROCESSOR_FILE):
+        joined = _patches_in_region(folder / CONFIG_FILE, vit)
+    with naming_bad_settings(folder / PROCESSOR_FILE):
         path = processor_file(folder)
-    with _naming_bad_settings(path):
+    with naming_bad_settings(path):
         size, framing, mean, deviation = read_pictures(
             path, vit.family, name.endswith(FIRST_FRAMING)
         )
@@ -147,7 +161,7 @@ def _read_folder(name: str, folder: Path) -> EncoderSpec:
             raise ValueError(f"pictures are {size} wide, and {CONFIG_FILE} says {vit.image_size}")
     return EncoderSpec(
         name=name,
-        network=VIT_NETWORK,
+        network=TOWER_NETWORK if joined else VIT_NETWORK,
         fingerprint="",
         image_size=size,
         mean=mean,
@@ -155,14 +169,26 @@ def _read_folder(name: str, folder: Path) -> EncoderSpec:
         framing=framing,
         feature_width=vit.projection_dim or vit.hidden_size,
         region_image_size=size,
-        region_grid=size // vit.patch_size,
-        region_width=vit.hidden_size,
+        region_grid=size // vit.patch_size // (joined or 1),
+        region_width=vit.hidden_size * (joined or 1) ** 2,
         vit=vit,
+        scales_to_grid=bool(joined),
     )
 
 
+def _patches_in_region(path: Path, vit: ViTConfig) -> int:
+    """0 unless it is the tower of a vision-language model."""
+    if (document := read_json(path))["model_type"] not in VISION_LANGUAGE_TYPES:
+        return 0
+    if (
+        side := int(document.get("scale_factor", 2))
+    ) < 1 or vit.image_size // vit.patch_size % side:
+        raise ValueError("scale_factor doesn't divide the patches on a side")
+    return side
+
+
 @contextmanager
-def _naming_bad_settings(path: Path) -> Iterator[None]:
+def naming_bad_settings(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 HUB_FILE = "model.safetensors"
 _FETCH_BY_HAND = f"You can fetch {HUB_FILE} elsewhere, and pass it as --encoder-weights."
-_ONE_FILE = (
+ONE_FILE = (
     "If the model comes as a pickle or in several files, load it with transformers and call "
     'save_pretrained(FOLDER, max_shard_size="100GB") on it. Save its processor there too.'
 )
@@ -79,6 +79,9 @@ class Checkpoint:
             pictures = spec.image_size, spec.mean, spec.deviation, astuple(spec.framing)
             parts += [astuple(spec.vit), pictures]
         return cls(spec, path, tensors, fingerprint(*parts))
+
+    def at_grid(self, grid: int) -> "Checkpoint":
+        return replace(self, spec=self.spec.at_grid(grid))
 
     def load(self, precision: Precision, fast: bool = False) -> "Encoder":
         from simnet.encoders.loading import Encoder, FunctionEncoder
@@ -136,7 +139,7 @@ def _find_recorded(name: str, path: Path | None, recorded: str) -> Checkpoint:
 
 
 def _download_vit_files(source: str) -> Path:
-    remedy = f"{_FETCH_BY_HAND} {_ONE_FILE}"
+    remedy = f"{_FETCH_BY_HAND} {ONE_FILE}"
     return snapshot(source, [CONFIG_FILE, HUB_FILE], remedy, one_of=PROCESSOR_FILES)
 
 
@@ -178,7 +181,7 @@ def _read_file(spec: EncoderSpec, path: Path) -> Checkpoint:
     if path.is_dir():
         path /= HUB_FILE
         if spec.vit and not path.exists():
-            raise InputError(f"{path} doesn't exist. {_ONE_FILE}")
+            raise InputError(f"{path} doesn't exist. {ONE_FILE}")
     if not path.is_file():
         raise InputError(f"{path} doesn't exist. Check the path given to --encoder-weights.")
     if path.suffix.lower() in _PICKLE_SUFFIXES:

@@ -16,7 +16,7 @@ from data_tools.text.batching import Capacity
 from data_tools.text.vocabulary import NO_WORD
 from simnet.config.model import ModelConfig
 from simnet.models.dropout import NO_DROPOUT, Dropout
-from simnet.models.tokenizers import Tokenizer
+from simnet.models.tokenizers import Tokenizer, TokenizerKind
 from simnet.runtime import Precision
 
 
@@ -110,6 +110,10 @@ class Decoder(nnx.Module):
         """The mean of the words' vectors, with these weights."""
         raise InputError("--tower-output words needs the built-in decoder. Leave the flag out.")
 
+    def with_prompt(self, prompt: str) -> Self:
+        """A decoder that is asked this about each image."""
+        raise InputError("--prompt needs a vision-language model, such as SmolVLM. Leave it out.")
+
     def for_search(self) -> Self:
         """A decoder that gives the same logits, and may have prepared for many steps."""
         return self
@@ -119,6 +123,8 @@ class DecoderKind(NamedTuple):
     """An entry of the registry."""
 
     build: Callable[[DecoderSpec, nnx.Rngs], Decoder]
-    tokenizer: type[Tokenizer]
+    tokenizer: TokenizerKind
     first_weights: Callable[..., Tensors] = lambda images, table, size: {}
     """Those that are not random, from the training images, their captions and the tokens' count."""
+    helped_beam_size: int = 20
+    """How many captions it can afford to write, for guides and rerankers to choose from."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from itertools import takewhile
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -123,6 +123,14 @@ class Tokenizer(ABC):
     @classmethod
     def load(cls, document: Mapping[str, Any], text: TextConfig) -> Self:
         return msgspec.convert(document["tokenizer"], cls) if is_dataclass(cls) else cls()
+
+
+class TokenizerKind(Protocol):
+    """A `Tokenizer` class, or anything else that makes them."""
+
+    def fit(self, captions: ImageCaptions, text: TextConfig) -> Tokenizer: ...
+
+    def load(self, document: Mapping[str, Any], text: TextConfig) -> Tokenizer: ...
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Learning to caption: batches of captions, and a loss for every next word."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -16,7 +15,14 @@ from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.tensor_files import Tensors
 from data_tools.registry import Registry
-from data_tools.text.batching import NO_ITEM, Capacity, capacity_of, make_batches, take
+from data_tools.text.batching import (
+    CAPTIONS_IN_A_ROW,
+    Capacity,
+    capacity_of,
+    make_batches,
+    rows_by_image,
+    take,
+)
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.commands import FinetuneConfig
 from simnet.config.model import DropoutConfig, TopicDropout
@@ -24,15 +30,13 @@ from simnet.encoders.layers import Network
 from simnet.encoders.networks import checkpoint_tensors
 from simnet.models.base import Decoder, Forcing
 from simnet.models.dropout import Dropout
-from simnet.models.weights import weights_of
+from simnet.models.weights import own_weights
 from simnet.objectives.end_to_end import Pixels
 from simnet.parts.model import ENCODER, TOWER, Model, under
 from simnet.runtime import Precision
 from simnet.training.data import TrainingData
 from simnet.training.start import Start
 from simnet.training.trainer import Batch, Batches, Task
-
-_CAPTIONS_IN_A_ROW = 5
 
 
 class Predictions(NamedTuple):
@@ -82,7 +86,7 @@ class CaptionNetwork(nnx.Module):
 
     def stored_weights(self) -> Tensors:
         encoder = {} if self.encoder is None else checkpoint_tensors(self.encoder)
-        return under(TOWER, weights_of(self.tower)) | under(ENCODER, encoder)
+        return under(TOWER, own_weights(self.tower)) | under(ENCODER, encoder)
 
 
 def captioning_task(
@@ -124,14 +128,9 @@ def grouped_batches(
     table: CaptionTable, batch_size: int, generator: np.random.Generator
 ) -> Batches:
     """Each row has several captions of one image, whose regions are read and projected once."""
-    counts, images = np.diff(table.starts), table.images
-    size = min(_CAPTIONS_IN_A_ROW, batch_size, math.ceil(counts.mean()))
-    rows_of_image = -(-counts // size)
-    first_places = size * (np.cumsum(rows_of_image) - rows_of_image)
-    shuffled = np.lexsort((generator.random(len(images)), images))
-    rows = np.full(size * rows_of_image.sum(), NO_ITEM)
-    rows[first_places[images] + np.arange(len(images)) - table.starts[images]] = shuffled
-    rows = rows.reshape(-1, size)
+    images = table.images
+    rows = rows_by_image(table, generator.random(len(images)), min(CAPTIONS_IN_A_ROW, batch_size))
+    size = rows.shape[1]
     lengths = take(table.lengths, rows).clip(0).sum(axis=1)
     captions = take(rows, make_batches(lengths, batch_size // size, generator))
     return {"images": take(images, captions[..., 0]), "targets": take(table.targets, captions)}

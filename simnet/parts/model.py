@@ -93,6 +93,8 @@ class Model:
     """The part whose description of an image the decoder reads, in place of the image's vector."""
     regions: RegionShape | None = None
     """Of each image, if the decoder attends to them."""
+    region_encoder: EncoderRecord | None = None
+    """What gives those, if `encoder` gives only the vectors that the parts need."""
     encoder_weights: Tensors = field(default_factory=dict)
     """Only if the encoder was trained too."""
     trained_on: TrainingKeys | None = None
@@ -107,6 +109,18 @@ class Model:
     @property
     def grid(self) -> int:
         return math.isqrt(self.regions.count) if self.regions else 0
+
+    @property
+    def shows_attention(self) -> bool:
+        return bool(self.regions) and not self.shape.is_pretrained
+
+    @property
+    def by_encoder(self) -> list["Model"]:
+        """As models with one encoder each. The first gives vectors, and the last any regions."""
+        if not (other := self.region_encoder):
+            return [self]
+        alone = replace(self, region_encoder=None)
+        return [replace(alone, regions=None), replace(alone, encoder=other)]
 
     @property
     def input_source(self) -> InputSource | None:
@@ -158,9 +172,9 @@ class Model:
         """With random weights."""
         from flax import nnx
 
-        from simnet.models.decoder_kinds import DECODERS
+        from simnet.models.decoder_kinds import decoder_kind
 
-        return DECODERS[self.shape.decoder].build(self.decoder_spec(precision), nnx.Rngs(seed))
+        return decoder_kind(self.shape.decoder).build(self.decoder_spec(precision), nnx.Rngs(seed))
 
     def decoder(self, precision: Precision) -> "Decoder":
         from simnet.models.decoder_kinds import check_registered

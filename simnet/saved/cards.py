@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import tomli_w
 from data_tools.io.progress import warn
 from data_tools.io.storage import atomic_write
 from data_tools.quadruples.files import PSI_METRICS
+from simnet.config.model import is_pretrained
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.vit_configs import plain_name
 from simnet.saved.model_files import read_description
 
-CARD_FILE = "README.md"
+CARD_FILE, TITLE = "README.md", "# A SimNet model"
 _KINDS = {  # the hub's task, what the model is, and how it is used
     "captioner": ("image-to-text", "an image captioner", "caption --model OWNER/NAME photo.jpg"),
     "pretrained": (
@@ -51,18 +53,31 @@ def write_card(folder: Path, run: Mapping[str, Any]) -> None:
 
 
 def card_text(
-    folder: Path, run: Mapping[str, Any] | None, result: Mapping[str, Any], notes: Sequence[str]
+    folder: Path,
+    run: Mapping[str, Any] | None,
+    result: Mapping[str, Any],
+    notes: Sequence[str],
+    for_transformers: str | None = None,
 ) -> bytes:
-    """For the model in `folder`. `run` is the record of its run.json, if that is known."""
+    """For the model in `folder`. `run` is the record of its run.json, if that is known.
+
+    `for_transformers` is the program that uses a copy for that library.
+    """
     about = read_description(folder)
     task, what, command = _KINDS[about["kind"]]
     encoder, scores = about["encoder"]["name"], _scores(result)
     repo = ENCODERS[encoder].repo if encoder in ENCODERS else encoder
     data = _data_names(run["settings"]) if run else []
 
-    front: dict[str, Any] = {"library_name": "simnet", "pipeline_tag": task}
+    decoder = about.get("model", {}).get("decoder", "")
+    base = decoder if is_pretrained(decoder) else None
+    library, usage = "SimNet", f"```sh\nsimnet {command}\n```"
+    if for_transformers:
+        library, usage = "transformers", textwrap.indent(for_transformers, "    ")
+
+    front: dict[str, Any] = {"library_name": library.lower(), "pipeline_tag": task}
     front["tags"] = ["simnet", "jax"]
-    if base_model := re.fullmatch(r"\w[\w.-]*/[\w.-]+", plain_name(repo or "")):
+    if base_model := re.fullmatch(r"\w[\w.-]*/[\w.-]+", plain_name(base or repo or "")):
         front["base_model"] = base_model[0]
     if scores:
         name = ", ".join(data) or "scenes"
@@ -76,13 +91,15 @@ def card_text(
         facts["Data"] = ", ".join(map(_code, data)) or "SimNet's drawn scenes, which are synthetic"
         start = about.get("recipe", {}).get("start")
         facts["Start"] = _STARTS[start] if start or not run["settings"].get("init") else "A model"
+    if base:
+        facts["Start"] = f"{_code(_last_part(base))}, with LoRA adapters and a trained connector"
     if "vocabulary" in about:
         facts["Vocabulary"] = f"{len(about['vocabulary']):,} tokens from the training text"
     paragraphs = [
         # JSON is YAML too, and keeps users' text as text.
         "\n".join(["---", *(f"{key}: {json.dumps(v)}" for key, v in front.items()), "---"]),
-        f"# A SimNet model\n\nThis is {what}. With SimNet installed, use it like this:",
-        f"```sh\nsimnet {command}\n```",
+        f"{TITLE}\n\nThis is {what}. With {library} installed, use it like this:",
+        usage,
         *notes,
         "\n".join(f"- {name}: {fact}." for name, fact in facts.items()),
         *(_recipe_section(run) if run and "recipe" in run else ()),

@@ -1,7 +1,8 @@
 """The features that a saved model expects: from its own encoder, or from a file that fits it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,10 @@ def features_for(
     grid: int | None = None,
 ) -> Features:
     """`grid` is the model's own, unless it has no decoder yet."""
+    if model.region_encoder:
+        of_vectors, of_regions = model.by_encoder
+        features = features_for(of_vectors, examples, config, precision, grid=0)
+        return with_regions_from(features, examples, partial(features_for, of_regions), precision)
     own, grid = model.encoder, model.grid if grid is None else grid
     if config.encoder and config.encoder not in (own.name, plain_name(own.name or "")):
         spec = find_encoder(config.encoder, config.encoder_weights)
@@ -71,13 +76,27 @@ def features_for(
     return load_features(examples, config, default_encoder=name, precision=precision, grid=grid)
 
 
+def with_regions_from(
+    features: Features,
+    examples: Sequence[Example],
+    encode: Callable[[Sequence[Example], FeatureConfig, Precision], Features],
+    precision: Precision,
+) -> Features:
+    """One encoder's vectors beside another's regions, for the images that have the former."""
+    kept = set(features.names)
+    other = encode([each for each in examples if each.name in kept], FeatureConfig(), precision)
+    return replace(features, regions=other.regions)
+
+
 def checkpoint_for(model: Model, weights: Path | None) -> Checkpoint:
     name = _encoder_name(model)
     if trained := model.encoder_weights:
         return Checkpoint(
             find_encoder(name, weights), model.folder / WEIGHTS_FILE, trained, TRAINED
         )
-    return _checked(model, read_checkpoint(name, weights, model.encoder.weights))
+    return _checked(model, read_checkpoint(name, weights, model.encoder.weights)).at_grid(
+        model.grid
+    )
 
 
 def encode_examples(encoder: "Encoder", examples: Sequence[Example], grid: int = 0) -> Features:

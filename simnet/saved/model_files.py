@@ -16,10 +16,11 @@ from data_tools.io.text_files import read_json
 from data_tools.text.vocabulary import SPECIAL_WORDS
 from simnet.config.files import SHIPPED, is_hub_id
 from simnet.config.settings import checked
-from simnet.encoders.hub import download_model
+from simnet.encoders.hub import HubError, cached_snapshots, download_model, snapshot, split_name
 from simnet.encoders.processors import IMAGE_PROCESSOR_FILE
 from simnet.encoders.vit_configs import CONFIG_FILE
 from simnet.encoders.weights import HUB_FILE
+from simnet.models.vlm.base_model import TOKENIZER_FILE, BaseModel
 from simnet.parts.model import ENCODER_BESIDE, TRAINED, EncoderRecord
 from simnet.saved import upgrade
 
@@ -136,7 +137,27 @@ def locate(folder: Path) -> Path:
     return in_wheel if in_wheel.exists() else _PACKAGE.parent / "checkpoints" / SHIPPED
 
 
+def is_base_model(folder: Path) -> bool:
+    """Whether `transformers` wrote the folder, and not SimNet."""
+    return (folder / CONFIG_FILE).is_file() and not (folder / DESCRIPTION_FILE).exists()
+
+
 def _download(name: Path) -> Path:
+    if not any(map(is_base_model, cached_snapshots(split_name(name.as_posix())[0]))):
+        try:
+            return _download_own(name)
+        except InputError as error:
+            try:
+                snapshot(name.as_posix(), [CONFIG_FILE])
+            except HubError:
+                raise error from None
+    base = BaseModel.find(name.as_posix())
+    base.check_memory()
+    base.file(TOKENIZER_FILE)
+    return base.file(HUB_FILE).parent
+
+
+def _download_own(name: Path) -> Path:
     """An export may hold its encoder too."""
     files = [DESCRIPTION_FILE, WEIGHTS_FILE]
     folder = download_model(name, files)

@@ -11,9 +11,12 @@ from data_tools.errors import InputError
 from data_tools.registry import Registry
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.decoding import SearchConfig
+from simnet.config.files import is_hub_id
 from simnet.config.model import BUILT_IN_DECODER, ModelConfig
+from simnet.encoders.hub import split_name
 from simnet.judge.part import Judge
-from simnet.models.tokenizers import Tokenizer, WordTokenizer
+from simnet.models.tokenizers import TokenizerKind, WordTokenizer
+from simnet.models.vlm.base_model import BaseModel
 from simnet.parts.confidence import Confidence
 from simnet.parts.head import Head
 from simnet.parts.model import (
@@ -34,7 +37,9 @@ from simnet.retrieval.index import NeighbourIndex
 from simnet.retrieval.text_projection import TextProjection
 from simnet.saved.model_files import (
     ModelFiles,
+    Record,
     damaged,
+    is_base_model,
     locate,
     read_model_files,
     read_record,
@@ -46,6 +51,7 @@ _BUILT_IN = (
     *(Judge, RegisteredReranker, Confidence, Head),
 )
 PARTS = Registry[type[Part]]("kind of part", {kind.KIND: kind for kind in _BUILT_IN})
+_TOKENS_AS_IT_COMES = 128
 
 
 class _Listing(msgspec.Struct):
@@ -68,6 +74,7 @@ def write_model(model: Model, folder: Path) -> None:
         "text": asdict(model.text),
         "encoder": asdict(model.encoder),
         "regions": model.regions and asdict(model.regions),
+        **({"region_encoder": asdict(model.region_encoder)} if model.region_encoder else {}),
         "decoding": asdict(model.search),
         "recipe": dict(sorted(model.recipe.items())),
         "reads": model.reads,
@@ -79,7 +86,11 @@ def write_model(model: Model, folder: Path) -> None:
 
 def read_model(folder: Path, *kinds: str) -> Model:
     """From a folder, `shipped` or a hub id. Without `kinds`, it may be pretrained or finished."""
-    folder = locate(folder)
+    typed, folder = folder, locate(folder)
+    if is_base_model(folder) and (CAPTIONER in kinds or not kinds):
+        is_local = not is_hub_id(typed)
+        name = folder.resolve() if is_local else f"{split_name(typed.as_posix())[0]}@{folder.name}"
+        return _as_it_comes(BaseModel.find(str(name)))
     files = read_model_files(folder, *(kinds or (PRETRAINED, CAPTIONER)))
     document = files.description
     with damaged(folder):
@@ -92,7 +103,10 @@ def read_model(folder: Path, *kinds: str) -> Model:
     parts = {name: _read_part(folder, files, name, entry) for name, entry in listing.parts.items()}
     if listing.reads and not isinstance(parts.get(listing.reads), InputSource):
         raise InputError(f"The two files in {folder} are not of one model.")
-    has_regions = bool(document.get("regions"))
+
+    def optional(key: str, kind: type[Record]) -> Record | None:
+        return read_record(folder, document, key, kind) if document.get(key) else None
+
     return Model(
         kind=document["kind"],
         encoder=read_record(folder, document, "encoder", EncoderRecord).found_in(folder),
@@ -103,7 +117,8 @@ def read_model(folder: Path, *kinds: str) -> Model:
         parts=parts,
         search=read_record(folder, document, "decoding", SearchConfig),
         reads=listing.reads,
-        regions=read_record(folder, document, "regions", RegionShape) if has_regions else None,
+        regions=optional("regions", RegionShape),
+        region_encoder=optional("region_encoder", EncoderRecord),
         encoder_weights=arrays_of(ENCODER, files.arrays),
         trained_on=files.trained_on,
         recipe=listing.recipe,
@@ -125,13 +140,31 @@ def read_ensemble(folders: Sequence[Path]) -> list[Model]:
     return [first, *others]
 
 
-def _tokenizer_kind(shape: ModelConfig, folder: Path) -> type[Tokenizer]:
+def _as_it_comes(base: BaseModel) -> Model:
+    """A vision-language model without adapters. It searches greedily, as in `transformers`."""
+    from simnet.models.vlm.tokenizer import SubwordTokenizer
+
+    base.check_memory()
+    tower = base.tower
+    return Model(
+        kind=CAPTIONER,
+        encoder=EncoderRecord(tower.name, None, tower.feature_width),
+        shape=ModelConfig(decoder=base.name, grid=tower.region_grid, lora_rank=0),
+        text=TextConfig(max_length=_TOKENS_AS_IT_COMES),
+        tokenizer=SubwordTokenizer(base, _TOKENS_AS_IT_COMES),
+        search=SearchConfig(beam_size=1),
+        regions=RegionShape(*tower.shape_for(regions=True)),
+        folder=base.folder,
+    )
+
+
+def _tokenizer_kind(shape: ModelConfig, folder: Path) -> TokenizerKind:
     if shape.decoder == BUILT_IN_DECODER:
         return WordTokenizer  # the registry would load JAX
-    from simnet.models.decoder_kinds import DECODERS
+    from simnet.models.decoder_kinds import decoder_kind
 
     try:
-        return DECODERS[shape.decoder].tokenizer
+        return decoder_kind(shape.decoder).tokenizer
     except InputError as error:
         raise InputError(f"The model in {folder} can't be built. {error}") from error
 

@@ -13,6 +13,7 @@ from simnet.config.commands import PRETRAIN_OUT, FinetuneConfig, RunConfig
 from simnet.config.decoding import BeamConfig
 from simnet.config.files import PRESET_NAMES, SHIPPED, read_preset
 from simnet.config.layering import Command, given_settings, layer, load_plugins, preset_of
+from simnet.config.model import is_pretrained
 from simnet.config.settings import (
     Settings,
     checked,
@@ -25,6 +26,7 @@ from simnet.config.settings import (
     with_settings,
 )
 from simnet.encoders.vit_configs import is_known, plain_name
+from simnet.models.vlm.base_model import BaseModel
 from simnet.parts.model import CAPTIONER, PRETRAINED, Model
 from simnet.saved import upgrade
 from simnet.saved.model_files import DESCRIPTION_FILE, WEIGHTS_FILE, is_shipped, locate
@@ -40,6 +42,7 @@ from simnet.saved.runs import (
 )
 
 _DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged", "text")
+_OF_THE_PARTS = ("encoder", "index", "limit", "tokens", "tokenizer_version")
 _CHOSEN_ON_VALIDATION = ("guidance", "consensus", "judge_weight")
 
 
@@ -67,22 +70,40 @@ def resolve(kind: type[Command], given: Settings) -> Command:
     if not stated.keys() & vars(BeamConfig()):  # its three settings only make sense together
         chosen += vars(BeamConfig())
     inherited["left_open"] = tuple(name for name in chosen if name not in given)
-    return layer(kind, given, inherited)
+    config = layer(kind, given, inherited)
+    if not config.model.is_pretrained:
+        return config
+    base = BaseModel.find(config.model.decoder)  # a run stays with the commit that it began with
+    grid = (inherited | given).get("grid", base.tower.region_grid)
+    return with_settings(config, {"decoder": base.name, "grid": grid})
 
 
 def starting_model(config: FinetuneConfig) -> Model | None:
-    """That of --init. A stopped run has it in its own folder, whatever has become of --init."""
+    """That of --init. A vision-language model takes only the parts of a pretrained one."""
     if not config.init:
         return None
+    init = _as_it_was(config, config.init)
+    if config.model.is_pretrained and init.kind == PRETRAINED and not init.shape.is_pretrained:
+        if init.regions and init.inherited_parts.keys() - {init.reads}:
+            raise InputError(
+                f"The tower in {config.init} attends to regions of its own encoder, which "
+                f"{config.model.decoder} doesn't give. Pretrain with --layers ST."
+            )
+        return replace(init, weights={}, regions=None)
+    return init
+
+
+def _as_it_was(config: FinetuneConfig, init: Path) -> Model:
+    """A stopped run has its start in its own folder, whatever has become of --init."""
     if config.is_recorded:
         record = read_run(config.out)
-        if record["result"] is None and record["settings"]["init"] == str(config.init.absolute()):
+        if record["result"] is None and record["settings"]["init"] == str(init.absolute()):
             if START_FOLDER in record["subfolders"] and (config.out / START_FOLDER).exists():
                 return replace(read_model(config.out / START_FOLDER), checksum=None)
             if (config.out / WEIGHTS_FILE).exists():  # it has all that training doesn't change
                 kind = CAPTIONER if config.adapt else PRETRAINED
                 return replace(read_model(config.out), kind=kind, checksum=None)
-    return read_model(config.init)
+    return read_model(init)
 
 
 def recorded_data(folder: Path, given: Mapping[str, Any]) -> Settings:
@@ -120,8 +141,9 @@ def _as_recorded(kind: Any, given: Settings) -> Any:
         if record["command"] != kind.COMMAND or (is_dropped and not names_only_the_run):
             return None
         settings = own | given
-        if given.get("encoder") == plain_name(own.get("encoder") or ""):
-            settings["encoder"] = own["encoder"]  # at the commit that the run began with
+        for name in ("encoder", "decoder"):
+            if given.get(name) == plain_name(own.get(name) or ""):
+                settings[name] = own[name]  # at the commit that the run began with
         if init := given.get("init"):
             is_the_same = init == SHIPPED and own["init"] and is_shipped(own["init"])
             settings["init"] = own["init"] if is_the_same else locate(init)
@@ -139,13 +161,19 @@ def _inherited(given: Settings) -> Settings:
     chosen = preset_of(FinetuneConfig, given) | given
     if chosen.get("from_scratch") and not chosen.get("init"):
         return {}
+    if (is_base := is_pretrained(chosen.get("decoder", ""))) and not chosen.get("init"):
+        return {}
     if not chosen.get("init") and not (PRETRAIN_OUT / DESCRIPTION_FILE).exists():
         raise InputError(
             f"There is no pretrained model in {PRETRAIN_OUT}. Run pretrain first, name its --out "
             "with --init, or add --from-scratch."
         )
     init = read_model(chosen.get("init") or PRETRAIN_OUT)
+    if init.shape.is_pretrained and not init.weights:
+        raise InputError(f"{chosen['init']} is a vision-language model. Give it as --decoder.")
     found = _from_model(init, takes_search=not given.get("preset")) | _from_run(init, given)
+    if is_base and init.kind == PRETRAINED:  # it takes the parts, and nothing of the tower's
+        found = {n: v for n, v in found.items() if n in (*_OF_THE_PARTS, *_DATA_SETTINGS)}
     stored = {n for n, each in describe_settings(FinetuneConfig).items() if "stored" in each.marks}
     found = {name: value for name, value in found.items() if name not in stored}
     return found | {"init": init.folder, "from_scratch": False}

@@ -26,6 +26,7 @@ from data_tools.io.storage import (
 )
 from data_tools.io.text_files import read_json
 from data_tools.quadruples.files import Quadruples, write_quadruples
+from simnet.config.commands import RunConfig
 from simnet.config.files import CONFIG_FILE, CONFIG_HEADING, write_config
 from simnet.config.layering import preset_of
 from simnet.config.settings import as_json, flag, settings_of, with_settings
@@ -66,7 +67,7 @@ _OF_THE_INPUTS = frozenset(
 )
 _INCIDENTAL = OF_THE_PROCESS | _OF_THE_INPUTS | {"preset", "left_open"}
 # Left out, these follow from the data or the start.
-_AUTOMATIC = frozenset({"encoder", "index", "batch_size", "selection_metric"})
+_AUTOMATIC = frozenset({"encoder", "index", "batch_size", "selection_metric", "grid"})
 
 
 @dataclass(frozen=True)
@@ -356,6 +357,8 @@ def _changed_recipe(config: Any) -> dict[str, Any]:
     kind, changed = type(config), {}
     if (preset := getattr(config, "preset", None)) != getattr(kind, "preset", None):
         changed["preset"] = preset
+    if isinstance(config, RunConfig) and config.model.is_pretrained:
+        changed["decoder"] = config.model.decoder
     usual = recipe_of(kind())
     with suppress(InputError):  # a stopped run's preset may be gone
         usual = recipe_of(with_settings(kind(), preset_of(kind, changed)))

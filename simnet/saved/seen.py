@@ -22,6 +22,9 @@ def training_keys(model: Model) -> TrainingKeys | None:
     """If the model doesn't record them, its data may still be as it was."""
     if model.trained_on is not None:
         return model.trained_on
+    if model.shape.is_pretrained:
+        warn(f"{model.shape.decoder} may have been trained on the images that are scored here")
+        return None
     with suppress(InputError):
         settings, recorded = recorded_data(model.folder, {}), read_run(model.folder)["inputs"]
         source = with_settings(DataSource(), settings)

@@ -13,7 +13,7 @@ from data_tools.io.storage import fingerprint
 from data_tools.metrics.run_table import Arm
 from simnet.config.ablation import MAX_RUNS, AblateConfig, Grid
 from simnet.config.commands import FinetuneConfig, PretrainConfig, RunConfig
-from simnet.config.model import ModelConfig
+from simnet.config.model import ModelConfig, is_pretrained
 from simnet.config.settings import (
     Settings,
     flag,
@@ -66,11 +66,16 @@ class PlannedRun:
 def pretraining_config(typed: Settings, kept: Settings) -> PretrainConfig:
     own = {name: value for name, value in typed.items() if _is_for_pretraining(name)}
     own = {name.removeprefix("pretrain_"): value for name, value in own.items()}
+    if is_pretrained(own.get("decoder", "")):  # it is helped by what the default tower learns
+        del own["decoder"]
     return resolve(PretrainConfig.with_plugin_settings(), kept | own)
 
 
 def finetuning_config(typed: Settings) -> FinetuneConfig:
-    return resolve(FinetuneConfig, _for_finetuning(typed) | {"from_scratch": True})
+    own = _for_finetuning(typed)
+    if is_pretrained(own.get("decoder", "")):  # those of the other rows would be no use to it
+        own = {n: v for n, v in own.items() if n not in ("encoder", "encoder_weights", "features")}
+    return resolve(FinetuneConfig, own | {"from_scratch": True})
 
 
 def plan_runs(
@@ -79,7 +84,7 @@ def plan_runs(
     """Seed by seed, so that a half-done ablation already covers every arm."""
     varied = _varied(grid.vary)
     names = (name for words in grid.layers for name in words.split(",") if name)
-    layouts = list(dict.fromkeys(ModelConfig(name).layers for name in names))
+    layouts = list(dict.fromkeys(n if is_pretrained(n) else ModelConfig(n).layers for n in names))
     if not layouts:
         raise InputError("--layers needs a layout, such as ST.")
     starts = list(product(layouts, _STARTS[grid.pretraining]))
@@ -94,7 +99,8 @@ def plan_runs(
     for seed, choice, (layers, start) in product(range(grid.seeds), choices, starts):
         settings = {**typed, **{name: varied[name][text] for name, text in choice.items()}}
         # The tasks of an srun step are jobs with runs of their own.
-        settings |= {"layers": layers, "seed": first_seed + seed, "join_tasks": "off"}
+        settings |= {"seed": first_seed + seed, "join_tasks": "off"}
+        settings["decoder" if is_pretrained(layers) else "layers"] = layers
         run = _run(layers, start, choice, settings, out, earlier or Earlier())
         plugin_code(run.from_scratch())  # refuses bad settings before any run starts
         runs[run.arm, run.seed] = run

@@ -23,7 +23,7 @@ from simnet.encoders.copying import copy_encoder, copy_encoder_settings
 from simnet.models.tokenizers import ImageCaptions
 from simnet.parts.model import CAPTIONER, ENCODER_BESIDE, PRETRAINED, TRAINED, EncoderRecord, Model
 from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Projection
-from simnet.saved.cards import CARD_FILE, card_text
+from simnet.saved.cards import CARD_FILE, TITLE, card_text
 from simnet.saved.model_files import (
     DESCRIPTION_FILE,
     WEIGHTS_FILE,
@@ -36,10 +36,14 @@ from simnet.saved.model_files import (
 from simnet.saved.models import read_model, write_model
 from simnet.saved.recorded import recorded_data, recorded_settings, recorded_weights
 from simnet.saved.runs import RUN_FILE, read_run, unfinished_run
+from simnet.stages import transformers_export
 from simnet.stages.training_data import limited, load_training_data
 from simnet.stages.validation import Validator
 
-_OWN_NAMES = {CARD_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Path(ENCODER_BESIDE).name}
+_OWN_NAMES = {
+    "simnet": {CARD_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Path(ENCODER_BESIDE).name},
+    "transformers": {CARD_FILE, *transformers_export.FILES},
+}
 _WHAT_IT_HOLDS = (
     "`simnet export` wrote this copy. It holds no caption, no path, no single photograph's or "
     f"sentence's vector, and no phrase that fewer than {FEWEST_IMAGES_TO_SHARE} training images "
@@ -50,7 +54,7 @@ _WHAT_IT_HOLDS = (
 
 def run(config: ExportConfig) -> dict[str, Any]:
     folder, out = locate(config.model), config.out.expanduser()
-    _check_out(out)
+    _check_out(out, _OWN_NAMES[config.format])
     record = read_run(folder) if (folder / RUN_FILE).exists() else None
     description = read_description(folder)
     if unfinished_run(folder, description.get("finished", True)):
@@ -58,6 +62,13 @@ def run(config: ExportConfig) -> dict[str, Any]:
     result: dict[str, Any] = {"out": str(out), "before": None, "after": None, "rare_words": None}
     scores = record["result"] if record else {}
 
+    if config.format == "transformers":
+        model = read_model(folder, CAPTIONER)
+        usage = transformers_export.write_for_transformers(model, out)
+        scores = scores.get("unhelped", {}) if model.search_helpers(model.search) else scores
+        with write_output(out / CARD_FILE, "The card") as file:
+            file.write(card_text(folder, record, scores, [], usage))
+        return result
     if description["kind"] in (PRETRAINED, CAPTIONER):
         result |= _export_decoder(read_model(folder), config, out)
         scores = result["after"] or {}
@@ -81,6 +92,11 @@ def shareable(model: Model) -> Model:
 
 
 def _export_decoder(model: Model, config: ExportConfig, out: Path) -> dict[str, Any]:
+    if Path(model.shape.decoder).is_absolute():
+        raise InputError(
+            f"The model needs its base in {model.shape.decoder}, which others don't have. Add "
+            "--format transformers, which writes both as one model."
+        )
     if config.source.data:
         open_dataset(config.source, need_images=False)  # data that is named must be there
     recorded = recorded_data(model.folder, config.given) | dict(config.given)
@@ -90,7 +106,7 @@ def _export_decoder(model: Model, config: ExportConfig, out: Path) -> dict[str, 
 
     if training := _training_examples(recipe, model):
         words = [[model.text.tokenize(text) for text in each.captions] for each in training]
-        result["rare_words"] = _rare_words(model, words)
+        result["rare_words"] = [] if model.shape.is_pretrained else _rare_words(model, words)
         captions = ImageCaptions([each.captions for each in training], words)
         shared = replace(shared, tokenizer=shared.tokenizer.with_endings(captions))
         if model.kind == CAPTIONER and (recipe.source.data or not recipe.unpaired.text):
@@ -155,14 +171,18 @@ def _shared_encoder(encoder: EncoderRecord, model: Path, out: Path) -> EncoderRe
     return replace(encoder, name=ENCODER_BESIDE)
 
 
-def _check_out(out: Path) -> None:
+def _check_out(out: Path, own_names: set[str]) -> None:
     """Whatever else lay in the folder would be uploaded with the copy."""
     names: list[str] = []
     with suppress(FileNotFoundError):
         if not out.is_dir() and os.path.lexists(out):
             raise InputError(f"--out {out} is a file. Name a new folder.")
         names = sorted(path.name for path in out.iterdir() if not path.name.startswith("."))
-    if names and (CARD_FILE not in names or not set(names) <= _OWN_NAMES):
+    # A published model has the files of an export for transformers, but not its card.
+    is_export = CARD_FILE in names and TITLE.encode() in (out / CARD_FILE).read_bytes()
+    if names and not (
+        (is_export or DESCRIPTION_FILE in names) and {CARD_FILE} <= set(names) <= own_names
+    ):
         raise InputError(
             f"--out {out} holds {names[0]}, and is no earlier export. Name a new folder."
         )

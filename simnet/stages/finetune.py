@@ -118,8 +118,12 @@ def train_decoder(
 
 
 def _say_start(config: FinetuneConfig, init: Model | None) -> None:
+    if config.model.is_pretrained and not (init and init.weights):
+        say(f"Training adapters and the connector of {config.model.decoder}")
+    elif not init:
+        say("Starting from random weights")
     if not init:
-        return say("Starting from random weights")
+        return
     brought = ["its decoder's weights"] if init.weights else []
     brought += [f"its {name}" for name in init.inherited_parts]
     state = "unfinished " if unfinished_run(init.folder, init.is_finished) else ""

@@ -20,7 +20,7 @@ from simnet.config.model import ModelConfig
 from simnet.config.settings import flag, settings_of
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.vit_configs import find_encoder, is_vit_name
-from simnet.models.decoder_kinds import DECODERS
+from simnet.models.decoder_kinds import DECODERS, decoder_kind
 from simnet.models.layer_kinds import CELLS, LAYERS
 from simnet.models.tokenizers import Tokenizer, WordTokenizer
 from simnet.objectives.captioning import OBJECTIVES
@@ -34,7 +34,9 @@ WordVectors = dict[str, Float32[np.ndarray, " width"]]
 
 
 def first_model(config: RunConfig, data: TrainingData, init: Model | None = None) -> Start:
-    tokenizer = DECODERS[config.model.decoder].tokenizer.fit(data.training_set.captions, data.text)
+    tokenizer = decoder_kind(config.model.decoder).tokenizer.fit(
+        data.training_set.captions, data.text
+    )
     is_trained = bool(init and init.weights)
     if init and isinstance(config, FinetuneConfig) and init.shape.decoder == config.model.decoder:
         tokenizer = _continued(init, tokenizer, config)
@@ -47,6 +49,7 @@ def first_model(config: RunConfig, data: TrainingData, init: Model | None = None
         tokenizer=tokenizer,
         parts=data.parts,
         regions=None if data.regions is None else RegionShape(*data.regions.shape[1:]),
+        region_encoder=data.region_encoder,
         trained_on=data.trained_on,
         is_finished=False,
     )
@@ -70,7 +73,9 @@ def plugin_code(config: RunConfig) -> str | None:
     used.append((CELLS, config.model.cell))
     if (encoder := config.extraction.encoder) and not is_vit_name(encoder):
         used.append((ENCODERS, find_encoder(encoder).name))
-    more: list[tuple[Registry[Any], str]] = [(DECODERS, config.model.decoder)]
+    more: list[tuple[Registry[Any], str]] = []
+    if not config.model.is_pretrained:
+        more.append((DECODERS, config.model.decoder))
     if isinstance(config, FinetuneConfig):
         metric = "CIDEr" if config.selection_metric == VALIDATION_LOSS else config.selection_metric
         used += [(OBJECTIVES, config.objective), (METRICS, metric)]

@@ -45,6 +45,7 @@ def score_model(config: EvaluateConfig, attention: bool = False) -> Evaluation:
 
     need_images = needs_images(requested_metrics(config.scoring))
     need_images |= not all(c.extraction.features for c in configs)
+    need_images |= any(model.region_encoder for model in models)
     dataset = open_dataset(config.source, need_images=need_images)
     if not (examples := dataset.split(config.split)):
         raise InputError(
@@ -67,7 +68,7 @@ def score_model(config: EvaluateConfig, attention: bool = False) -> Evaluation:
 
     unfinished = (unfinished_run(model.folder, model.is_finished) for model in models)
     traits = {
-        "perplexity": _perplexity(generator, models[0], images, scored),
+        "perplexity": _perplexity(generator, models[0], images, scored, config.decoding.prompt),
         **variety(list(best.values()), training, config.tokens),
         **evaluation.traits,
         "seen_in_training": seen,
@@ -119,6 +120,7 @@ def _perplexity(
     model: Model,
     features: "MemberFeatures",
     examples: Sequence[Example],
+    prompt: str | None,
 ) -> float:
     """For each token of the whole references, with their ends. Rare words are unknown."""
     texts = [example.captions for example in examples]
@@ -127,7 +129,4 @@ def _perplexity(
     for fault, share in length_faults(rows, model.text.max_length, remedy):
         warn(f"in the references, {fault}: {share}")
     table = model.tokenizer.table(ImageCaptions(texts, words), MAX_LENGTH)
-    by_length = np.argsort(table.lengths)  # a batch costs as much as its longest caption
-    targets, owners = table.targets[by_length], table.images[by_length]
-    total = generator.log_likelihood(features, targets, owners).sum(dtype=np.float64)
-    return math.exp(-total / table.lengths.sum())
+    return math.exp(generator.loss(features, table, prompt))

@@ -25,7 +25,7 @@ from simnet.reports.comparison import listed_arms, summarise
 from simnet.reports.notes import model_notes
 from simnet.reports.page import AblationSection, PretrainingSection
 from simnet.reports.plots import LearningCurves
-from simnet.saved.model_files import DESCRIPTION_FILE, locate, read_description
+from simnet.saved.model_files import DESCRIPTION_FILE, is_base_model, locate, read_description
 from simnet.saved.models import read_model
 from simnet.saved.recorded import configure, recorded_data
 from simnet.saved.runs import METRICS_FILE, QUADRUPLES_FILE, read_steps, recorded_settings
@@ -91,6 +91,8 @@ def read_runs(config: ReportConfig, split: Split | None) -> RunSections:
 
 
 def _kind(folder: Path) -> str:
+    if is_base_model(folder):
+        return CAPTIONER
     return read_description(folder, PRETRAINED, CAPTIONER)["kind"]
 
 
@@ -169,7 +171,7 @@ def _draw_attention(
 
 def _attended_encoder(model: Model, weights: Path | None) -> EncoderSpec | None:
     """None unless the model has regions whose places in the picture are known."""
-    if not model.regions:
+    if not (model.regions and model.shows_attention):
         return None
     if is_known(model.encoder.name) and model.grid**2 == model.regions.count:
         return find_encoder(str(model.encoder.name), weights)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -31,14 +32,16 @@ from data_tools.text.checks import fitting_length, training_faults
 from data_tools.text.language import usual_unit
 from data_tools.text.vocabulary import SPECIAL_WORDS, TextConfig, Vocabulary
 from simnet.config.commands import VALIDATION_LOSS, RunConfig
+from simnet.config.features import FeatureConfig
 from simnet.config.model import ModelConfig
 from simnet.encoders.features import load_features
-from simnet.encoders.vit_configs import is_vit_name
+from simnet.encoders.vit_configs import is_vit_name, plain_name
+from simnet.encoders.weights import read_checkpoint
 from simnet.models.tokenizers import ImageCaptions
 from simnet.parts.model import EncoderRecord, Model
 from simnet.parts.roles import Projection
 from simnet.runtime import Precision
-from simnet.saved.features import features_for, rows_of
+from simnet.saved.features import features_for, rows_of, with_regions_from
 from simnet.saved.seen import leave_out_seen, training_keys
 from simnet.stages.scoring import needs_images
 from simnet.stages.unpaired import ENCODER_FOR_TEXT, encode_unpaired, read_unpaired
@@ -57,7 +60,11 @@ def load_training_data(
     examples = limited([e for split in ("train", "val") for e in every if e.split == split], config)
     _check_splits(examples + lines, config)
 
-    features = _load_features(config, examples, precision, init, with_regions)
+    tower = _separate_tower(config, init)
+    features = _load_features(config, examples, precision, init, with_regions and not tower)
+    if tower:
+        encode = partial(_encoded_by, tower, config.model.grid)
+        features = with_regions_from(features, examples, encode, precision)
     encoded = set(features.names)
     examples = [example for example in examples if example.name in encoded]
     earlier = training_keys(init) if init else None
@@ -91,6 +98,7 @@ def load_training_data(
         features=values,
         vectors=vectors,
         regions=features.regions,
+        region_encoder=tower,
         parts=parts,
         trained_on=keys | earlier if earlier else keys,
         training_text=text_lines,
@@ -120,7 +128,8 @@ def batch_size_for(
 
 def _needs_image_files(config: RunConfig) -> bool:
     metric = getattr(config, "selection_metric", VALIDATION_LOSS)
-    return not config.extraction.features or (metric != VALIDATION_LOSS and needs_images([metric]))
+    has_features = config.extraction.features and not config.model.is_pretrained
+    return not has_features or (metric != VALIDATION_LOSS and needs_images([metric]))
 
 
 def _count_training(examples: Sequence[Example]) -> int:
@@ -206,6 +215,31 @@ def _describe(data: TrainingData, config: RunConfig) -> None:
         warn(f"{fault}: {share}")
 
 
+def _separate_tower(config: RunConfig, init: Model | None) -> EncoderRecord | None:
+    """A vision-language model's, if the images' vectors are to come from somewhere else."""
+    if not config.model.is_pretrained:
+        return None
+    if init and init.weights:
+        return init.region_encoder
+    decoder, extraction = config.model.decoder, config.extraction
+    is_own = plain_name(extraction.encoder or decoder) == plain_name(decoder)
+    if is_own and not (init or extraction.features):
+        return None
+    tower = read_checkpoint(decoder)
+    return EncoderRecord(tower.spec.name, tower.fingerprint, tower.spec.feature_width)
+
+
+def _encoded_by(
+    tower: EncoderRecord,
+    grid: int,
+    examples: Sequence[Example],
+    config: FeatureConfig,
+    precision: Precision,
+) -> Features:
+    name = str(tower.name)
+    return load_features(examples, config, default_encoder=name, precision=precision, grid=grid)
+
+
 def _load_features(
     config: RunConfig,
     examples: Sequence[Example],
@@ -219,10 +253,12 @@ def _load_features(
     elif init and init.weights:
         grid = init.grid
     if init:
-        features = features_for(init, examples, extraction, precision, grid)
+        features = features_for(init.by_encoder[0], examples, extraction, precision, grid)
     else:
         default = "vgg16" if config.source.data else "resnet50"
         default = ENCODER_FOR_TEXT if config.unpaired.text else default
+        if config.model.is_pretrained and grid:
+            extraction = replace(extraction, encoder=config.model.decoder)
         features = load_features(
             examples, extraction, default_encoder=default, precision=precision, grid=grid
         )

@@ -1,7 +1,6 @@
 """Choosing on the validation images how much a model's guides and rerankers count."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import asdict
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,16 +9,17 @@ import numpy as np
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import say
 from data_tools.metrics.rewards import Rewards
-from simnet.config.decoding import BeamConfig, Decoding
+from simnet.config.decoding import Decoding
 from simnet.decoding.beam import best_first, ranking, ranking_scores
 from simnet.decoding.generator import IMAGES_HELPED_AT_A_TIME, CaptionGenerator
 from simnet.decoding.protocol import Decoded
+from simnet.models.decoder_kinds import decoder_kind
 from simnet.parts.model import Model
 from simnet.parts.roles import Candidates, CaptionScores, Guide, Reranker
 from simnet.stages.validation import Validation, Validator
 
 # Helpers need many captions to choose from, and a bonus for each word in place of a division.
-_HELPED_BEAM = BeamConfig(beam_size=20, length_penalty=0.0, word_bonus=0.7)
+_HELPED_BEAM = {"length_penalty": 0.0, "word_bonus": 0.7}
 # Each weight is tried at these multiples of its default. A guide's costs a search for each.
 _OF_A_GUIDE, _OF_A_RERANKER = (0, 0.5, 1), (0, 0.125, 0.25, 0.5, 1, 2, 4)
 
@@ -41,7 +41,8 @@ def with_best_search(model: Model, validator: Validator, left_open: Collection[s
         found.append((unhelped, validator.validate(unhelped)))
         facts["unhelped"] = found[0][1].scores.corpus
     if "beam_size" in left_open:
-        model, chosen = model.with_search(**asdict(_HELPED_BEAM)), [*chosen, *asdict(_HELPED_BEAM)]
+        beam = {"beam_size": decoder_kind(model.shape.decoder).helped_beam_size, **_HELPED_BEAM}
+        model, chosen = model.with_search(**beam), [*chosen, *beam]
     of_rerankers = {part.RERANKING_WEIGHT for part in model.playing(Reranker).values()}
     of_guides = [name for name in _weights(model) if name in chosen and name not in of_rerankers]
     for each in _multiples(model, of_guides, _OF_A_GUIDE):

@@ -70,19 +70,13 @@ class Validator:
     def of_each_epoch(self, model: Model) -> Callable[[CaptionNetwork], tuple[float, Metrics]]:
         """A task's `validate`, for a network that is the decoder of this model."""
         table = model.tokenizer.table(self.data.validation_captions)
-        by_length = np.argsort(table.lengths)  # a batch costs as much as its longest caption
-        targets, owners = table.targets[by_length], table.images[by_length]
 
         def validate(network: CaptionNetwork) -> tuple[float, Metrics]:
             generator = CaptionGenerator([model], [network.tower.for_search()])
             images, decoding = self._encoded_by(network), Decoding(plain=model.has_slow_search)
             found = self.scored(generator, images, self.decode(generator, images, decoding))
             _warn_if_collapsed(list(found.captions.values()))
-            (totals,) = divided(
-                len(targets),
-                lambda rows: [generator.log_likelihood([images], targets[rows], owners[rows])],
-            )
-            loss = float(-totals.sum(dtype=np.float64) / table.lengths.sum())
+            loss = generator.loss([images], table)
             by_loss = self.config.selection_metric == VALIDATION_LOSS
             merit = -loss if by_loss else found.scores.merit(self.metric)
             return merit, {"val_loss": loss, **found.metrics}

@@ -36,6 +36,8 @@ class TrainingData:
     """Those that a model needs in order to see these vectors."""
     trained_on: TrainingKeys
     """Of this run's data, and of that which the starting model was trained on."""
+    region_encoder: EncoderRecord | None = None
+    """What gave the regions, if `encoder` didn't."""
     training_text: int = 0
     """How many of the last training examples are captions without photographs."""
     held_out_text: int = 0

@@ -9,8 +9,8 @@ from jaxtyping import Float32
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.tensor_files import Tensors
 from simnet.models.base import Decoder
-from simnet.models.decoder_kinds import DECODERS
-from simnet.models.weights import weights_of, with_weights
+from simnet.models.decoder_kinds import decoder_kind
+from simnet.models.weights import own_weights, with_weights
 from simnet.parts.model import Model
 from simnet.runtime import Precision
 from simnet.training.data import TrainingData
@@ -38,7 +38,7 @@ class Start:
     def decoder(self, data: TrainingData, inputs: Any, seed: int, precision: Precision) -> Decoder:
         """`inputs` are the data's `decoder_inputs`."""
         decoder = self.model.new_decoder(seed, precision)
-        weights = {name: np.array(array) for name, array in weights_of(decoder).items()}
+        weights = {name: np.array(array) for name, array in own_weights(decoder).items()}
         if self.freezes_embedding and self.word_vectors:
             weights["embedding"][:] = 0
         for name, given in (self.model.weights or self._from_the_data(data, inputs)).items():
@@ -56,4 +56,4 @@ class Start:
             vectors = np.vstack([described[block][:, :width].copy() for block in blocks])
             images = images._replace(vectors=vectors)
         table = model.tokenizer.table(data.captions.take(training))
-        return DECODERS[model.shape.decoder].first_weights(images, table, model.tokenizer.size)
+        return decoder_kind(model.shape.decoder).first_weights(images, table, model.tokenizer.size)
