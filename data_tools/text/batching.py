@@ -38,12 +38,15 @@ def make_batches(
     return generator.permuted(slices.reshape(rows, steps), axis=1).T
 
 
+def usual_row_size(table: CaptionTable) -> int:
+    return min(CAPTIONS_IN_A_ROW, math.ceil(np.diff(table.starts).mean()))
+
+
 def rows_by_image(
-    table: CaptionTable, order: Real[np.ndarray, " captions"], most: int
+    table: CaptionTable, order: Real[np.ndarray, " captions"], size: int
 ) -> Int[np.ndarray, "rows size"]:
     """The captions' numbers, with those of one image in each row, and sorted by `order`."""
     counts, images = np.diff(table.starts), table.images
-    size = min(most, math.ceil(counts.mean()))
     rows_of_image = -(-counts // size)
     first_places = size * (np.cumsum(rows_of_image) - rows_of_image)
     rows = np.full(size * rows_of_image.sum(), NO_ITEM)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from data_tools.errors import InputError
 from data_tools.features.regions import ImageFeatures
-from data_tools.text.batching import CAPTIONS_IN_A_ROW, rows_by_image, take
+from data_tools.text.batching import rows_by_image, take, usual_row_size
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.decoding import HELPER_SETTINGS, BeamConfig, Decoding, SearchConfig
 from simnet.config.settings import flag
@@ -144,8 +144,8 @@ class CaptionGenerator:
         self, features: MemberFeatures, table: CaptionTable, prompt: str | None = None
     ) -> float:
         """The mean cross-entropy of these captions' tokens. The run's processes share the work."""
-        most = CAPTIONS_IN_A_ROW if any(model.regions for model in self._models) else 1
-        rows = rows_by_image(table, table.lengths, most)
+        size = usual_row_size(table) if any(model.regions for model in self._models) else 1
+        rows = rows_by_image(table, table.lengths, size)
         rows = rows[np.argsort(take(table.lengths, rows).max(axis=1))]  # a batch costs its longest
         targets, owners = take(table.targets, rows), table.images[rows[:, 0]]
         decoder, inputs = self._prepared(Decoding(prompt=prompt)), self._inputs(features)
@@ -157,7 +157,7 @@ class CaptionGenerator:
                 lambda numbers: inputs(owners[share][numbers]),
                 len(owners[share]),
                 steps=targets.shape[2],
-                rows_per_image=rows.shape[1],
+                rows_per_image=size,
                 by_image=targets[share],
             )
             return [found]

@@ -110,7 +110,6 @@ class VisionTower(ViT):
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__(spec)
         del self.vision_model["head"]
-        self.vision_model["embeddings"].interpolates = True
 
     def quick_trunk(self, images: Maps) -> Tokens:
         return self.trunk(images)  # it only merges tokens, since the grid has settled its size

@@ -22,6 +22,7 @@ from data_tools.text.batching import (
     make_batches,
     rows_by_image,
     take,
+    usual_row_size,
 )
 from data_tools.text.vocabulary import CaptionTable
 from simnet.config.commands import FinetuneConfig
@@ -100,7 +101,10 @@ def captioning_task(
     model, inputs = start.model, data.decoder_inputs(start.model)
     decoder = start.decoder(data, inputs, config.training.seed, precision)
     table = model.tokenizer.table(data.training_set.captions)
-    batches = grouped_batches if model.regions else caption_batches
+    batches: Callable[..., Batches] = grouped_batches if model.regions else caption_batches
+    if model.shape.is_pretrained:  # a row's empty places cost it little, and a second row much
+        size = min(CAPTIONS_IN_A_ROW, np.diff(table.starts).max())
+        batches = partial(grouped_batches, row_size=size)
     rates = dropout_rates(config, model)
     return Task(
         model=CaptionNetwork(decoder, model.tokenizer.start, encoder, model.grid, precision),
@@ -125,12 +129,11 @@ def caption_batches(
 
 
 def grouped_batches(
-    table: CaptionTable, batch_size: int, generator: np.random.Generator
+    table: CaptionTable, batch_size: int, generator: np.random.Generator, row_size: int = 0
 ) -> Batches:
     """Each row has several captions of one image, whose regions are read and projected once."""
-    images = table.images
-    rows = rows_by_image(table, generator.random(len(images)), min(CAPTIONS_IN_A_ROW, batch_size))
-    size = rows.shape[1]
+    images, size = table.images, min(row_size or usual_row_size(table), batch_size)
+    rows = rows_by_image(table, generator.random(len(images)), size)
     lengths = take(table.lengths, rows).clip(0).sum(axis=1)
     captions = take(rows, make_batches(lengths, batch_size // size, generator))
     return {"images": take(images, captions[..., 0]), "targets": take(table.targets, captions)}

@@ -1,10 +1,12 @@
 """Fine-tuning: the decoder learns to caption, and its best epoch on the validation images stays."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.io.progress import say
+from data_tools.text.batching import CAPTIONS_IN_A_ROW
 from simnet.config.commands import VALIDATION_LOSS, FinetuneConfig
 from simnet.hosts import on_all_hosts
 from simnet.objectives.captioning import CaptionNetwork, captioning_task
@@ -27,6 +29,7 @@ from simnet.training.loop import OnEpoch, fit
 from simnet.training.start import Start
 
 _FEWEST_IMAGES_TO_SCORE = 10
+_STEPS_FOR_ADAPTERS, _MOST_EPOCHS_FOR_ADAPTERS = 250, 3
 
 
 @on_all_hosts
@@ -71,6 +74,10 @@ def fitted_to_data(config: FinetuneConfig, data: TrainingData) -> FinetuneConfig
         if count < 2:
             raise InputError("A score needs two validation images. Leave --selection-metric out.")
         check_selection_metric(config.selection_metric, data.validation, data.text.tokens)
+    if config.model.is_pretrained:
+        steps = data.training * CAPTIONS_IN_A_ROW / config.training.batch_size
+        epochs = min(math.ceil(_STEPS_FOR_ADAPTERS / steps), _MOST_EPOCHS_FOR_ADAPTERS)
+        config = config.fitted_to_data(epochs=epochs)
     if config.adapt:
         return sized(config, data)
     return config.fitted_to_data(batch_size=batch_size_for(config, data))

@@ -24,6 +24,7 @@ from simnet.models.vlm.base_model import CONNECTOR, HEAD, TEXT, BaseModel
 from simnet.models.vlm.llama import Heads, Layer, Memory, Tokens
 from simnet.models.vlm.tokenizer import SubwordTokenizer
 from simnet.models.weights import Frozen
+from simnet.runtime import Precision
 
 # Adam's steps have one size whatever a weight's scale, so this factor is that of a learning rate.
 _CONNECTOR_RATE = 0.03
@@ -41,7 +42,9 @@ class Written(NamedTuple):
 class VisionLanguageDecoder(Decoder):
     def __init__(self, spec: DecoderSpec, rngs: nnx.Rngs) -> None:
         assert isinstance(spec.tokenizer, SubwordTokenizer)
-        self.tokenizer, self.precision = spec.tokenizer, spec.precision
+        self.tokenizer = spec.tokenizer
+        # A step has few tokens, so a CPU would lose more in rounding the weights than it gains.
+        self.precision: Precision = "float32" if jax.default_backend() == "cpu" else spec.precision
         self.config, base = spec.tokenizer.base.text, spec.tokenizer.base
         self.before, self.after = self.tokenizer.around_image(spec.config.prompt)
         layers, others = _on_device(base, base.file(HUB_FILE).stat().st_mtime_ns)
@@ -116,7 +119,8 @@ class VisionLanguageDecoder(Decoder):
         def through(x: Tokens, weights: llama.Weights) -> tuple[Tokens, None]:
             layer = Layer(weights, self.config, self.precision)
             projected = layer.project(x, turn)
-            (of_prompts, _), memory = _among_themselves(*(p[:split] for p in projected), count)
+            queries, keys, values = (part[:split] for part in projected)
+            (of_prompts, _), memory = _among_themselves(queries, keys, values, count)
             queries, keys, values = map(padded, projected)
             own = _among_themselves(queries, keys, values, captions)[0]
             attended = llama.joined(llama.attend(queries, memory), own)
