@@ -8,7 +8,7 @@ from data_tools.errors import InputError
 _EXTRAS = {
     "sentencepiece": ("A SigLIP folder without tokenizer.json", "sentencepiece"),
     "tensorboardX": ("--tensorboard", "tensorboard"),
-    "gradio": ("simnet app", "app"),
+    "flask": ("simnet app", "app"),
     "pyarrow": ("A Parquet file", "parquet"),
 }
 

@@ -1,7 +1,10 @@
 """`simnet app`: a page on this computer, on which to drop photographs."""
 
-import os
+import logging
+import shutil
+import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,47 +13,63 @@ from pathlib import Path
 from typing import Any
 
 from data_tools.datasets import DataSource, Example, load_dataset
+from data_tools.datasets.identity import example_ids
 from data_tools.errors import InputError
 from data_tools.extras import import_extra
+from data_tools.io.images import HIDDEN_STARTS, IMAGE_SUFFIXES
+from data_tools.io.text_files import csv_line
 from simnet.cli import parse, run_command, show
 from simnet.config.commands import AppConfig
 from simnet.config.settings import with_settings
+from simnet.parts.confidence import Confidence
 from simnet.parts.roles import Similarity
 from simnet.saved.models import read_ensemble
 from simnet.saved.recorded import recorded_data, recorded_weights
 
-_SIMILAR_IMAGES, _MOST_PHOTOGRAPHS, _LARGEST_FILE = 4, 100, "100mb"
+_HOST, _SIMILAR_IMAGES, _LARGEST_FILE = "127.0.0.1", 4, 100_000_000
+_PICTURE = "application/octet-stream"  # a browser lets no other site's page send this type
 
 
 def main(arguments: Sequence[str]) -> None:
     config = parse("app", AppConfig, arguments)
-    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-    gradio, viewer = import_extra("gradio"), Viewer(config)
-    with gradio.Blocks(title="SimNet", analytics_enabled=False, delete_cache=(600, 600)) as page:
-        files = gradio.File(label="Drop photographs here", file_count="multiple")
-        files.change(viewer.describe, files, gradio.HTML(js_on_load=None))
+    import_extra("flask")
+    from werkzeug.serving import make_server
+
     try:
-        _, address, _ = page.launch(
-            server_name="127.0.0.1",
-            server_port=config.port,
-            share=False,
-            ssr_mode=False,
-            max_file_size=_LARGEST_FILE,
-            theme=gradio.themes.Base(font=["system-ui"], font_mono=["monospace"]),
-            footer_links=[],
-            quiet=True,
-            prevent_thread_lock=True,
-        )
+        listener = socket.create_server((_HOST, config.port))
     except OSError as error:
         raise InputError(f"Port {config.port} can't be used. Choose another --port.") from error
-    show(f"Open {address} in a browser. Ctrl-C ends the app.")
-    with suppress(KeyboardInterrupt):
-        threading.Event().wait()
-    page.close(verbose=False)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with listener:
+        site = web_site(Viewer(config))
+        server = make_server(_HOST, config.port, site, threaded=True, fd=listener.fileno())
+        show(f"Open http://{_HOST}:{config.port} in a browser. Ctrl-C ends the app.")
+        server.serve_forever()
+
+
+def web_site(viewer: "Viewer") -> Any:
+    """The page sends one photograph at a time, and keeps the captions. Nothing is kept here."""
+    from flask import Flask, abort, request
+
+    site, busy = Flask(__name__, static_folder=None), threading.Lock()
+    site.config.update(MAX_CONTENT_LENGTH=_LARGEST_FILE, TRUSTED_HOSTS=[_HOST, "localhost"])
+    site.get("/")(viewer.page)
+
+    @site.post("/caption")
+    def caption() -> dict[str, str]:
+        if request.mimetype != _PICTURE:
+            abort(415)
+        with tempfile.NamedTemporaryFile() as file:
+            shutil.copyfileobj(request.stream, file)
+            file.flush()
+            with busy:
+                return viewer.describe(Path(file.name), request.args["name"])
+
+    return site
 
 
 class Viewer:
-    """From photographs to the part of the page that is about them."""
+    """From a photograph to the part of the page that is about it."""
 
     def __init__(self, config: AppConfig) -> None:
         from simnet import runtime
@@ -60,61 +79,57 @@ class Viewer:
         weights = config.encoder_weights or recorded_weights(self._saved.folder)
         self._captioner = Captioner(members, weights, runtime.start(config.runtime))
         self._captioner.load_encoders()  # so that a refusal comes before the page does
+        self._name = str(config.model)
 
-    def describe(self, files: Sequence[str] | None) -> Iterator[str]:
-        """Yield the HTML anew after each photograph."""
+    def page(self) -> str:
         from simnet.reports.html import render
 
-        paths, cards = [Path(file) for file in files or ()], []
-        if len(paths) > _MOST_PHOTOGRAPHS:
-            error = f"Drop at most {_MOST_PHOTOGRAPHS}, or use `simnet caption` on their folder."
-            paths, cards = [], [{"name": f"{len(paths):,} photographs", "error": error}]
-        yield render("app.html", cards=cards)
-        for card in self._cards(paths):
-            cards.append(card)
-            yield render("app.html", cards=cards)
+        settings = {
+            "contentType": _PICTURE,
+            "largestFile": _LARGEST_FILE,
+            "suffixes": IMAGE_SUFFIXES,
+            "hidden": HIDDEN_STARTS,
+            "header": csv_line(("image", "caption", "confidence")),
+        }
+        is_calibrated = bool(self._saved.playing(Confidence))
+        return render("app.html", model=self._name, is_calibrated=is_calibrated, settings=settings)
 
-    def _cards(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
+    def describe(self, path: Path, name: str) -> dict[str, str]:
+        """Its `html` and its `line` of CSV, or an `error`."""
         from simnet.reports.attention import AttentionMaps
-        from simnet.reports.html import thumbnail
+        from simnet.reports.html import render, thumbnail
 
         attends = self._saved.shows_attention
-        outcomes = self._captioner.stream_with_features(paths, attention=attends)
-        for path, outcome in zip(paths, outcomes, strict=True):
-            if isinstance(outcome, InputError):
-                yield {"name": path.name, "error": str(outcome).replace(str(path), path.name)}
-                continue
-            (best, *_), vector = outcome
-            spec = self._captioner.attended_encoder() if attends else None
-            yield {
-                "name": path.name,
-                "error": None,
-                "picture": thumbnail(path),
-                "caption": best,
-                "maps": spec and AttentionMaps.draw(path, spec, best.attention),
-                "similar": [(thumbnail(file), text) for file, text in self._similar(vector)],
-            }
+        (outcome,) = self._captioner.stream_with_features([path], attention=attends)
+        if isinstance(outcome, InputError):
+            return {"error": str(outcome).replace(str(path), name)}
+        (best, *_), vector = outcome
+        spec = self._captioner.attended_encoder() if attends else None
+        similar = ((thumbnail(each.path), each.captions[0]) for each in self._similar(vector))
+        html = render(
+            "card.html",
+            name=name,
+            picture=thumbnail(path),
+            caption=best,
+            maps=spec and AttentionMaps.draw(path, spec, best.attention),
+            similar=[(picture, text) for picture, text in similar if picture],
+        )
+        return {"html": html, "line": csv_line((name, best.sentence, round(best.confidence, 3)))}
 
-    def _similar(self, vector: Any) -> Iterator[tuple[Path | None, str]]:
-        """The nearest training images, each with its file if that is still there, and a caption."""
+    def _similar(self, vector: Any) -> Iterator[Example]:
+        """The nearest training images, if the model knows them and its data is still there."""
         vector = self._saved.see(vector[None]).vectors[0]
         for part in self._saved.playing(Similarity).values():
-            for captions in part.nearest_captions(vector, _SIMILAR_IMAGES):
-                if example := self._training.get(tuple(captions)):
-                    yield example.path, example.captions[0]
-                else:
-                    yield None, captions[0]
+            nearest = part.nearest_images(vector, _SIMILAR_IMAGES)
+            yield from (self._training[each] for each in nearest if each in self._training)
 
     @cached_property
-    def _training(self) -> dict[object, Example]:
-        """A model keeps no names, so its training images are found by their captions."""
-        tokenizer, found = self._saved.tokenizer, dict[object, list[Example]]()
+    def _training(self) -> dict[int, Example]:
         with suppress(InputError):
             if settings := recorded_data(self._saved.folder, {}):
-                for example in load_dataset(with_settings(DataSource(), settings)).split("train"):
-                    known = (tokenizer.decode(tokenizer.encode_known(c)) for c in example.captions)
-                    found.setdefault(tuple(known), []).append(example)
-        return {key: alike[0] for key, alike in found.items() if len(alike) == 1}
+                examples = load_dataset(with_settings(DataSource(), settings)).split("train")
+                return dict(zip(example_ids(examples).tolist(), examples, strict=True))
+        return {}
 
 
 if __name__ == "__main__":

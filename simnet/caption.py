@@ -45,9 +45,10 @@ def main(arguments: Sequence[str]) -> None:
         encoder_weights=flags.encoder_weights or recorded_weights(models[0]),
         precision=flags.runtime.precision,
         fast=flags.fast,
+        cache=True,
     )
     failures: list[str] = []
-    maps = []
+    doubtful, maps = [], []
     if flags.attention:
         from simnet.reports.attention import AttentionMaps, write_attention
 
@@ -60,14 +61,17 @@ def main(arguments: Sequence[str]) -> None:
                 say(f"error: {outcome}")
                 failures.append(str(outcome))
                 continue
+            if outcome[0].confidence < flags.min_confidence:
+                doubtful.append(image)
+                continue
             if not outcome[0].is_familiar:
                 warn(f"{image} is unlike anything that the model knows, so its caption is a guess")
             if flags.attention:
                 drawn = AttentionMaps.draw(image, encoder, outcome[0].attention)
-                maps.append((str(image), outcome[0].text, drawn))
+                maps.append((str(image), outcome[0].sentence, drawn))
             rows = [
                 {
-                    "caption": c.text,
+                    "caption": c.sentence,
                     "log_probability": c.log_probability,
                     "finished": c.finished,
                     "confidence": c.confidence,
@@ -86,6 +90,11 @@ def main(arguments: Sequence[str]) -> None:
     _PRINTERS["json" if flags.json else flags.format](records())
     if flags.attention:
         write_attention(flags.attention.expanduser(), maps, failures)
+    if flags.min_confidence:
+        say(
+            f"Captions that are left out for a confidence under {flags.min_confidence:.0%}: "
+            f"{len(doubtful):,} of {len(images) - len(failures):,}"
+        )
     if failures:
         raise InputError(f"{len(failures):,} of {len(images):,} images could not be read.")
 
@@ -122,11 +131,11 @@ def _print_text(records: Iterable[Record]) -> None:
             cells = [record["image"], row["caption"] + ("" if row["finished"] else " [unfinished]")]
             if "n_best" in record:
                 cells.append(f"{row['log_probability']:.2f}")
-            show(*cells)
+            show(*cells, f"{row['confidence']:.0%}")
 
 
 def _print_csv(records: Iterable[Record]) -> None:
-    columns = ("caption", "log_probability", "finished")
+    columns = ("caption", "log_probability", "finished", "confidence")
     show_lines(csv_line(("image", *columns)))
     for record in records:
         for row in record.get("n_best", [record]):

@@ -20,9 +20,12 @@ from simnet.config.decoding import Decoding
 from simnet.config.files import SHIPPED
 from simnet.decoding.generator import Caption, CaptionGenerator
 from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.features import cache_folder
 from simnet.encoders.loading import Encoder, full_batch_size
+from simnet.encoders.remembering import RememberingEncoder
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
-from simnet.parts.model import Model
+from simnet.encoders.weights import Checkpoint
+from simnet.parts.model import TRAINED, Model
 from simnet.saved.features import checked_images, checkpoint_for
 from simnet.saved.models import read_ensemble
 
@@ -39,10 +42,11 @@ class Captioner:
         encoder_weights: Path | None,
         precision: runtime.Precision,
         fast: bool = False,
+        cache: bool = False,
     ) -> None:
         self._members, self._encoder_weights, self._precision = members, encoder_weights, precision
         self._generator = CaptionGenerator.of(members, precision)
-        self._fast, self._is_warm = fast, False
+        self._fast, self._cache, self._is_warm = fast, cache, False
 
     @classmethod
     def load(
@@ -52,14 +56,16 @@ class Captioner:
         encoder_weights: Path | str | None = None,
         precision: Literal["auto", "float32", "bfloat16"] = "auto",
         fast: bool = False,
+        cache: bool = False,
     ) -> "Captioner":
         """Open what `finetune` wrote, the shipped model, or `OWNER/NAME[@REVISION]` on the hub.
 
-        Several models average their probabilities. `fast` encodes pictures approximately.
+        Several models average their probabilities. `fast` encodes pictures approximately. With
+        `cache`, their features are kept in SimNet's cache, and none is encoded twice.
         """
         members = read_ensemble([Path(each) for each in (folder, *more_folders)])
         weights = None if encoder_weights is None else Path(encoder_weights)
-        return cls(members, weights, runtime.start(runtime.RuntimeConfig(precision)), fast)
+        return cls(members, weights, runtime.start(runtime.RuntimeConfig(precision)), fast, cache)
 
     @overload
     def caption(self, images: Path | str | Image.Image, decoding: Decoding = ...) -> str: ...  # type: ignore[overload-overlap]
@@ -165,6 +171,15 @@ class Captioner:
         self._generator.compile(blank, decoding)
         self._is_warm = True
 
+    def _load(self, checkpoint: Checkpoint) -> Encoder:
+        encoder = checkpoint.load(self._precision, self._fast)
+        if not self._cache:
+            return encoder
+        if checkpoint.fingerprint == TRAINED:  # that word stands for any run's own weights
+            checkpoint = Checkpoint.of(checkpoint.spec, checkpoint.path, checkpoint.tensors)
+        folder = cache_folder("pictures", checkpoint, self._precision, self._fast)
+        return RememberingEncoder(encoder, folder)
+
     @cached_property
     def _views(self) -> list[list[tuple[Encoder, int]]]:
         """Each member's encoders and grids. Those with the same stock encoder share its work."""
@@ -180,8 +195,7 @@ class Captioner:
                 member.by_encoder, (self._encoder_weights, None), strict=False
             ):
                 if key(model) not in loaded:
-                    checkpoint = checkpoint_for(model, weights)
-                    loaded[key(model)] = checkpoint.load(self._precision, self._fast)
+                    loaded[key(model)] = self._load(checkpoint_for(model, weights))
                 finest[key(model)] = max(finest.get(key(model), 0), model.grid)
         return [
             [(loaded[key(model)], model.grid or finest[key(model)]) for model in member.by_encoder]

@@ -88,6 +88,11 @@ def image_keys(
     return keys
 
 
+def example_ids(examples: Iterable[Example]) -> Keys:
+    """They find images again in their own data, where captions alone may be shared."""
+    return np.array([_key(example.name, example.captions) for example in examples], np.uint64)
+
+
 def file_keys(digests: Iterable[str]) -> Keys:
     return np.array([_key(digest) for digest in digests], np.uint64)
 

@@ -34,6 +34,7 @@ __all__ = ["ImageId", "match_results", "read_results", "write_results"]
 ImageId: TypeAlias = int | str
 
 _EXAMPLE = '{"image_id": 42, "caption": "a dog runs"}'
+_CONFIDENCE = re.compile(r"(\t.*)\t\d+%\s*$")
 _MAX_FOLDERS = 30
 _AS_UTF8 = "Save it as UTF-8."  # --encoding is for the references
 
@@ -233,7 +234,8 @@ def _in_table(text: str, path: Path) -> Iterator[dict[str, Any]]:
     for _, row in rows or ():
         yield {key: csv_text(cell.strip()) for key, cell in row.items()}
     for line in filter(str.strip, text.split("\n")) if rows is None else ():
-        entry = dict(zip(("image", "caption", "log_probability"), line.split("\t"), strict=False))
+        cells = _CONFIDENCE.sub(r"\1", line).split("\t")
+        entry = dict(zip(("image", "caption", "log_probability"), cells, strict=False))
         yield {key: cell.removesuffix(" [unfinished]") for key, cell in entry.items()}
 
 

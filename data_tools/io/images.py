@@ -37,7 +37,7 @@ _OTHER_PICTURES = re.compile(
     r"|raw|jx[lr]|ps[db]|xcf|svgz?|eps|tga|pcx|ico|dds|exr|hdr|qoi|dcm|dicom|nii|fits?|svs|[ew]mf)"
 )
 # Besides those that start with a dot: thumbnails, snapshots and deleted files of a NAS or Windows.
-_HIDDEN_STARTS = (
+HIDDEN_STARTS = (
     *(".", "~$", "__macosx", "@eadir", "@__thumb", "@recycle", "@recently-snapshot"),
     *("#recycle", "#snapshot", "$recycle.bin", "system volume information"),
 )
@@ -182,7 +182,7 @@ def _walk_shard(shard: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _visible(names: list[str]) -> list[str]:
-    return sorted(name for name in names if not name.lower().startswith(_HIDDEN_STARTS))
+    return sorted(name for name in names if not name.lower().startswith(HIDDEN_STARTS))
 
 
 def _decode(file: BinaryIO, least_side: int, name: str) -> Image.Image:

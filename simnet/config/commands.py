@@ -347,7 +347,7 @@ class CaptionConfig(CommandConfig):
 
     COMMAND = "caption"
     EXAMPLE = "simnet caption photo.jpg holiday/\nsimnet caption --model runs/mine --json photo.jpg"
-    COMMON = ("paths", "model", "format", "json", "fast", "beam_size", "n_best", "prefix")
+    COMMON = ("paths", "model", "format", "json", "min_confidence", "fast", "n_best", "prefix")
 
     paths: Annotated[tuple[Path, ...], "positional"] = ()
     """Image files, folders of them, and COCO files such as image_info_test2014.json."""
@@ -364,12 +364,17 @@ class CaptionConfig(CommandConfig):
     """With --format txt: replace the files that are there. Otherwise their images are skipped."""
     json: bool = False
     """The same as --format json."""
+    min_confidence: float = 0.0
+    """Leave out the images whose caption has a lower confidence, from 0 to 1, and count them."""
     fast: bool = False
     """Encode the photographs about twice as fast, and only approximately."""
     attention: Path | None = None
     """Also write an HTML page that shows where the model looked for each word."""
     decoding: Decoding = field(default_factory=Decoding)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+    def __post_init__(self) -> None:
+        check_range("--min-confidence", self.min_confidence, 0, 1)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Caption:
     """False if the picture is unlike any that the model was trained on."""
     attention: tuple[WordAttention, ...] = field(default=(), compare=False, repr=False)
     """If it was asked for: each word of the best caption, with its weights over the regions."""
+    sentence: str = field(default="", compare=False, repr=False)
+    """The text as `simnet caption` prints it, with a capital and a full stop."""
 
 
 class CaptionGenerator:
@@ -87,12 +89,15 @@ class CaptionGenerator:
             images = self._model.see(features[0], sources)
             judgement = part.judge(images, written, self._model.playing(Evidence))
 
-        captions = []
+        captions, written_out = [], partial(self._tokenizer.as_sentence, prefix=decoding.prefix)
         for image, texts in enumerate(written.captions):
             columns = decoded.log_probability, decoded.finished, judgement.confidence
             rows = zip(texts, *(column[image].tolist() for column in columns), strict=True)
             is_familiar = bool(judgement.is_familiar[image])
-            found = (Caption(*row, is_familiar=is_familiar) for row in rows)  # type: ignore[misc]
+            found = (
+                Caption(text, total, ended, sure, is_familiar, sentence=written_out(text, ended))
+                for text, total, ended, sure in rows
+            )
             captions.append([each for each in found if each.log_probability > -np.inf])
         if attention:
             for own, looks in zip(captions, self._attention(features, decoded), strict=True):

@@ -68,8 +68,8 @@ def load_features(
         _encode, checkpoint, precision, copies, config.skip_damaged, grid=grid, fast=fast
     )
 
-    folder = _cache_folder("features", checkpoint, precision, fast)
-    region_folder = _cache_folder(f"grid-{grid}", checkpoint, precision, fast)
+    folder = cache_folder("features", checkpoint, precision, fast)
+    region_folder = cache_folder(f"grid-{grid}", checkpoint, precision, fast)
     _encode_own_share(region_folder if grid else folder, digests, encode)
     stored = _stored_regions(region_folder, digests, encode) if grid else {}
     values = np.empty((len(examples), spec.feature_width), np.float32)
@@ -119,7 +119,7 @@ def load_regions(
         for digest, path in zip(digests, image_paths, strict=True)
     }
     encode = partial(_encode, checkpoint, precision, copies, None, regions=True)
-    folder = _cache_folder("regions", checkpoint, precision)
+    folder = cache_folder("regions", checkpoint, precision)
     _encode_own_share(folder, digests, encode)
     stored = _stored_regions(folder, digests, encode)
     means = np.stack([stored[digest].vector for digest in digests])
@@ -188,7 +188,7 @@ def _store(stored: dict[str, _Stored], digests: Sequence[str], shape: Sequence[i
     return RegionStore([stored[digest].regions for digest in digests], shape, np.dtype("f2"))
 
 
-def _cache_folder(
+def cache_folder(
     kind: str, checkpoint: Checkpoint, precision: Precision, fast: bool = False
 ) -> Path:
     name = checkpoint.spec.name

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from data_tools.text.endings import SEARCH_MARGIN, find_dangling_words
+from data_tools.text.sentences import with_capital, with_full_stop, with_right_articles
 from data_tools.text.vocabulary import (
     END,
     NO_WORD,
@@ -20,6 +21,8 @@ from data_tools.text.vocabulary import (
     TextConfig,
     Vocabulary,
 )
+
+_SIGNS_OF_ENGLISH = ("a", "an", "the", "with")
 
 
 class SpecialIds(NamedTuple):
@@ -116,6 +119,10 @@ class Tokenizer(ABC):
         """`ids` begin with those of `encode_known`."""
         return self.decode(ids)
 
+    def as_sentence(self, caption: str, finished: bool, prefix: str) -> str:
+        """A caption that `decode` gave, as people would write it."""
+        return caption
+
     def save(self) -> dict[str, Any]:
         """Keys of model.json."""
         return {"tokenizer": asdict(self) if is_dataclass(self) else {}}
@@ -202,6 +209,14 @@ class WordTokenizer(Tokenizer):
         """The prefix stands as it was typed."""
         rest = self.vocabulary.decode(ids)[len(self.encode_known(prefix)) :]
         return self.text.detokenize([prefix.strip(), *rest])
+
+    def as_sentence(self, caption: str, finished: bool, prefix: str) -> str:
+        typed = prefix.strip()
+        rest = caption.removeprefix(typed)
+        if all(word in self.vocabulary for word in _SIGNS_OF_ENGLISH):
+            rest = with_right_articles(rest)
+        sentence = typed + rest if typed else with_capital(rest)
+        return with_full_stop(sentence) if finished else sentence
 
     def save(self) -> dict[str, Any]:
         return {"dangling": sorted(self.dangling), "vocabulary": self.vocabulary.words}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float, Int
 
+from data_tools.datasets.identity import Keys
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import TextConfig
 from simnet.config.commands import FinetuneConfig
@@ -43,6 +44,8 @@ class TrainingSet(NamedTuple):
     text: TextConfig
     text_lines: int = 0
     """How many of the last rows are captions without photographs."""
+    ids: Keys | None = None
+    """Of each image, in its data."""
 
 
 class Part(ABC):
@@ -148,6 +151,6 @@ class Similarity(Part):
     def embed(self, vectors: Vectors) -> Float[np.ndarray, "images _"]:
         """Rows whose products say how alike two images' captions would be."""
 
-    def nearest_captions(self, vector: Float[np.ndarray, " width"], count: int) -> list[list[str]]:
-        """The captions of the most similar training images, if the part holds any."""
+    def nearest_images(self, vector: Float[np.ndarray, " width"], count: int) -> list[int]:
+        """The ids of the most similar training images, if the part holds any."""
         return []

@@ -1,14 +1,12 @@
 """The index that holds the training images' embeddings and captions, and finds neighbours."""
 
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy  # its parts load on first use, and a distilled index needs none
 from jaxtyping import Float, Float32, Int
 
-from data_tools.text.vocabulary import UNKNOWN
 from simnet.config.commands import FinetuneConfig
 from simnet.parts.roles import Part, TrainingSet, Vectors
 from simnet.retrieval.distilled import DistilledIndex, KnownImages
@@ -48,7 +46,7 @@ class NeighbourIndex(PhrasePredictor):
             own = regression.held_out_neighbours(USUAL_NEIGHBOURS, _KERNELS[method])
             arrays |= {"held_out.images": own.images, "held_out.weights": own.weights.astype("f2")}
         arrays["keys"] = embed(training.vectors, arrays["mean"], projection).astype(np.float16)
-        return cls(config, arrays)
+        return cls(config, arrays | ({} if training.ids is None else {"ids": training.ids}))
 
     @classmethod
     def requested(cls, config: FinetuneConfig, training: TrainingSet) -> dict[str, Part]:
@@ -73,17 +71,9 @@ class NeighbourIndex(PhrasePredictor):
     def predict_topics(self, vectors: Vectors) -> Float32[np.ndarray, "images topics"]:
         return self.neighbours(vectors, USUAL_NEIGHBOURS).mean(self._topics)
 
-    def nearest_captions(self, vector: Float[np.ndarray, " width"], count: int) -> list[list[str]]:
-        """Without the words that are too rare for the vocabulary."""
-        words, caption_starts, image_starts = self._group("captions", Captions)
+    def nearest_images(self, vector: Float[np.ndarray, " width"], count: int) -> list[int]:
         nearest = np.argsort(-(self._floats["keys"] @ self.look(vector[None])[0]))[:count]
-        return [
-            [
-                self.text.detokenize(self.vocabulary.decode(n for n in words[a:b] if n != UNKNOWN))
-                for a, b in pairwise(caption_starts[first : last + 1])
-            ]
-            for first, last in zip(image_starts[nearest], image_starts[nearest + 1], strict=True)
-        ]
+        return self.arrays["ids"][nearest].tolist() if "ids" in self.arrays else []
 
     @property
     def input_widths(self) -> tuple[int, int]:

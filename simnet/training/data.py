@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from data_tools.datasets import Example
-from data_tools.datasets.identity import TrainingKeys
+from data_tools.datasets.identity import TrainingKeys, example_ids
 from data_tools.features.regions import ImageFeatures, RegionStore
 from data_tools.io.storage import fingerprint
 from data_tools.text.vocabulary import TextConfig
@@ -62,9 +62,8 @@ class TrainingData:
     @property
     def training_set(self) -> TrainingSet:
         rows = slice(self.training)
-        return TrainingSet(
-            self.vectors[rows], self.captions.take(rows), self.text, self.training_text
-        )
+        captions, ids = self.captions.take(rows), example_ids(self.examples[rows])
+        return TrainingSet(self.vectors[rows], captions, self.text, self.training_text, ids)
 
     def decoder_inputs(self, model: Model) -> Any:
         """What the model's decoder reads of each image. It is indexed by the images' numbers."""

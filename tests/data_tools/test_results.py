@@ -252,6 +252,8 @@ def test_a_number_that_may_be_an_id_or_a_files_name_is_not_guessed(tmp_path, key
         ("r.jsonl", '{"file_name": "x/=a.jpg", "text": "a fox, red"}\n\n%(b)s\n'),
         ("r.json", '{"image": "=a.jpg", "caption": "a fox, red", "n_best": []}\n%(b)s'),
         ("r.txt", "x/=a.jpg\ta fox, red [unfinished]\r\nx/b.jpg\t\r\n"),
+        ("r.txt", "=a.jpg\ta fox, red [unfinished]\t54%\r\nb.jpg\t\t100%\r\n"),
+        ("r.txt", "=a.jpg\ta fox, red\t-1.00\t9%\n=a.jpg\ta cat\t-2.00\t8%\nb.jpg\t\t-1.00\t0%"),
         ("r.txt", "=a.jpg\ta fox, red\t-1.00\n=a.jpg\ta cat\t-2.00\nb.jpg\t\t-1.00\n"),
         (
             "r.csv",

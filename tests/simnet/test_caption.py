@@ -24,6 +24,7 @@ from simnet import Captioner, Decoding, InputError
 from simnet.__main__ import COMMANDS, dispatch
 from simnet.encoders import streaming, weights
 from simnet.encoders.catalog import ENCODERS
+from simnet.encoders.loading import Encoder
 from simnet.saved.model_files import read_weights
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec, tiny_tensors
 
@@ -68,7 +69,8 @@ def test_pictures_get_the_captions_that_their_features_get(model, scenes, simnet
     from_features = simnet_json("evaluate", "--model", model, "--per-image")["per_image"]
     from_pictures = simnet_json("caption", "--model", model, *(scene.path for scene in scenes))
     assert [row["image"] for row in from_pictures] == [str(scene.path) for scene in scenes]
-    assert [row["caption"] for row in from_pictures] == [row["caption"] for row in from_features]
+    sentences = [f"{row['caption'].capitalize()}." for row in from_features]
+    assert [row["caption"] for row in from_pictures] == sentences
     assert len({row["caption"] for row in from_pictures}) > 1
 
 
@@ -87,12 +89,51 @@ def test_every_format_holds_the_same_captions(model, photos, simnet):
         simnet("caption", "--model", model, ".", "--format", name)[1]
         for name in ("text", "csv", "coco")
     )
-    names, captions = zip(*(line.split("\t") for line in text.splitlines()), strict=True)
+    names, captions, percents = zip(*(line.split("\t") for line in text.splitlines()), strict=True)
     assert json.loads(coco) == [
-        {"image_id": n, "caption": c} for n, c in zip(names, captions, strict=True)
+        {"image_id": n, "caption": c.lower()[:-1]} for n, c in zip(names, captions, strict=True)
     ]
-    rows = [(row["image"], row["caption"]) for row in csv.DictReader(io.StringIO(table))]
-    assert rows == [("'=1+1.png", captions[0]), ("b.png", captions[1])]
+    rows = list(csv.DictReader(io.StringIO(table)))
+    assert [row["image"] for row in rows] == ["'=1+1.png", "b.png"]
+    assert tuple(row["caption"] for row in rows) == captions
+    assert tuple(f"{float(row['confidence']):.0%}" for row in rows) == percents
+
+
+@pytest.mark.slow
+def test_doubtful_captions_are_left_out_and_counted(model, scenes, simnet, simnet_json, refusal):
+    command = "caption", "--model", model, *(scene.path for scene in scenes[:5])
+    rows = simnet_json(*command)
+    least = sorted(row["confidence"] for row in rows)[2]
+    status, output, messages = simnet(*command, "--min-confidence", least, "--json")
+    assert (status, json.loads(output)) == (0, [row for row in rows if row["confidence"] >= least])
+    assert ": 2 of 5" in messages
+    assert "from 0 to 1" in refusal(*command, "--min-confidence", 50)
+
+
+@pytest.mark.slow
+def test_only_new_pictures_are_encoded(model, scenes, photos, simnet_json, monkeypatch):
+    monkeypatch.setenv("SIMNET_CACHE", str(photos / ".cache"))
+    counts, run = [], Encoder.run
+
+    def counting(encoder, pixels, *others, **options):
+        counts.append(len(pixels))
+        return run(encoder, pixels, *others, **options)
+
+    def caption(*flags):
+        counts.clear()
+        return simnet_json("caption", "--model", model, ".", *flags), sum(counts)
+
+    monkeypatch.setattr(Encoder, "run", counting)
+    first, encoded = caption()
+    assert (encoded, caption(), caption("--beam-size", 1)[1]) == (2, (first, 0), 0)
+    assert caption("--fast")[1] == 2
+    shutil.copy(scenes[5].path, "b.png")
+    changed, encoded = caption()
+    assert (encoded, changed[0]) == (1, first[0])
+    assert changed[1] != first[1]
+    for file in photos.glob(".cache/pictures/*/*"):
+        file.write_bytes(file.read_bytes()[:-1] + b"?")
+    assert caption() == (changed, 2)
 
 
 @pytest.mark.slow
@@ -254,7 +295,7 @@ def test_what_caption_writes_in_any_format_is_read_as_results(model, photos, sim
         path = photos if name == "txt" else file
         found.append(match_results(path, read_results(path), examples))
     assert len(found[0]) == 2
-    assert found == found[:1] * 5
+    assert found[1:] == [{name: f"{text.capitalize()}." for name, text in found[0].items()}] * 4
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def test_a_cell_and_an_encoder_go_from_an_ablation_to_a_pictures_caption(
     assert "no cell called 'mgu'" in refusal("caption", "--model", model, example.path)
     assert "from histogram" in refusal("caption", "--model", model, example.path, *MGU)
     (row,) = simnet_json("caption", "--model", model, example.path, *MGU, *HISTOGRAM)
-    assert example.captions[0].split()[-2] in row["caption"].split()  # its colour
+    assert example.captions[0].split()[-2] in row["caption"].rstrip(".").split()  # its colour
 
 
 @pytest.mark.parametrize("conditioning", ["pre-inject", "init-inject+par-inject"])
@@ -160,7 +160,7 @@ def test_a_reranker_sees_the_picture_and_the_captions_as_text(simnet_json, tmp_p
         rows = simnet_json("caption", "--model", tmp_path / "run", *flags[:2], *more, *pictures)
         return [row["caption"] for row in rows]
 
-    assert captions() == list(COLOURS)
+    assert captions() == [f"{colour.title()}." for colour in COLOURS]
     assert len(set(captions("--plain"))) == 1
 
 

@@ -53,7 +53,8 @@ def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared):
     assert (scores["CIDEr"], scores["Bleu_4"]) == pytest.approx((0.828, 0.307), abs=0.004)
     rows = scores["per_image"][:2]
     photos = [next((shared / "data/flickr8k").rglob(row["image_id"])) for row in rows]
-    assert [r["caption"] for r in simnet_json("caption", *photos)] == [r["caption"] for r in rows]
+    sentences = [f"{row['caption'].capitalize()}." for row in rows]
+    assert [row["caption"] for row in simnet_json("caption", *photos)] == sentences
 
 
 @pytest.mark.slow

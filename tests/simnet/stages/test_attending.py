@@ -103,7 +103,7 @@ def test_from_a_vit_folder_to_maps_that_show_the_spot(spots, simnet, refusal, tm
     hostile = shutil.copy(tmp_path / "0.png", tmp_path / "<img src=x>.png")
     pictures = [hostile, *(tmp_path / f"{number}.png" for number in range(1, 30))]
     status, output, _ = simnet("caption", "--model", model, *pictures, "--attention", page)
-    assert (status, output.splitlines()[1].split("\t")[1]) == (0, "a green spot")
+    assert (status, output.splitlines()[1].split("\t")[1]) == (0, "A green spot.")
     assert "<img src=x" not in page.read_text()
     masks = re.findall(r'base64,([^"]+)" alt="Attention for (?:red|green|blue)"', page.read_text())
     opacities = [np.array(Image.open(io.BytesIO(base64.b64decode(m))))[..., 3] for m in masks]

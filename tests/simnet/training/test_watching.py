@@ -142,7 +142,7 @@ def test_the_message_shows_how_to_add_epochs(finetuned, pretrained, refusal, sim
 
 
 def test_a_missing_extra_gets_its_install_command(finetune, refusal, tmp_path, monkeypatch):
-    for package in ("tensorboardX", "gradio"):
+    for package in ("tensorboardX", "flask"):
         monkeypatch.setitem(sys.modules, package, None)
     assert 'pip install ".[tensorboard]"' in refusal(*finetune, "--tensorboard", "--out", tmp_path)
     assert not any(tmp_path.iterdir())
