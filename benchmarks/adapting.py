@@ -1,12 +1,12 @@
-"""The shipped model, adapted with default flags to a few photographs.
+"""The shipped model, adapted with default flags to a few photographs, beside other starts.
 
 python -m benchmarks.adapting --sources FOLDER
 
 The folder of sources has flickr8k and ucm. Features in features/NAME-siglip.npz save encoding.
+Finished runs are reused.
 """
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,15 @@ import tyro
 
 from data_tools.datasets import DataSource, load_dataset
 from simnet import api
+
+PHOTOGRAPHS = {"flickr8k": ("val", 100), "ucm": ("train", 200)}
+STARTS = {
+    "adapted": {"init": "shipped"},
+    "paper": {"from_scratch": True, "preset": "paper", "batch_size": 32},
+    "same-recipe": {"from_scratch": True, "preset": "from-text", "batch_size": 16, "epochs": 8},
+    "smolvlm": {"decoder": "HuggingFaceTB/SmolVLM-256M-Instruct"},
+}
+ROWS = ("flickr8k/shipped", "flickr8k/adapted", *(f"ucm/{name}" for name in ("shipped", *STARTS)))
 
 
 def few(source: Path, split: str, count: int, seed: int, out: Path) -> Path:
@@ -26,29 +35,25 @@ def few(source: Path, split: str, count: int, seed: int, out: Path) -> Path:
     return out
 
 
-def main(sources: Path, seeds: int = 3) -> None:
+def main(
+    sources: Path,
+    rows: tuple[str, ...] = ROWS,
+    seeds: int = 3,
+    out: Path = Path("checkpoints/adapting"),
+) -> None:
     print("| Data | Start | Test CIDEr of each seed |\n|---|---|---|")
-    for name, split, count in (("flickr8k", "val", 100), ("ucm", "train", 200)):
+    out.mkdir(parents=True, exist_ok=True)
+    for name, start in (row.split("/") for row in rows):
         source, features = sources.resolve() / name, sources / f"features/{name}-siglip.npz"
-        features = features if features.exists() else None
+        features = features if features.exists() and start in ("shipped", "adapted") else None
+        models = []
+        for seed in range(seeds if start in STARTS else 0):
+            data = few(source, *PHOTOGRAPHS[name], seed, out / f"{name}-{seed}.jsonl")
+            models.append(out / f"{name}-{start}-{seed}")
+            api.finetune(data=data, features=features, seed=seed, out=models[-1], **STARTS[start])
         test = {"data": source, "features": features, "split": "test"}
-        print(
-            f"| {name} | Not adapted | {100 * api.evaluate(model='shipped', **test)['CIDEr']:.1f} |"
-        )
-        starts = {"Adapted": {"init": "shipped"}}
-        if name == "ucm":
-            steps = {"from_scratch": True, "batch_size": 16}
-            starts["From scratch, with VGG16"] = {"from_scratch": True, "batch_size": 32}
-            starts["From scratch, same recipe"] = steps | {"preset": "from-text", "epochs": 8}
-        for start, flags in starts.items():
-            scores = []
-            for seed in range(seeds):
-                with tempfile.TemporaryDirectory() as scratch:
-                    data = few(source, split, count, seed, Path(scratch, "few.jsonl"))
-                    out = Path(scratch, "run")
-                    api.finetune(data=data, features=features, seed=seed, out=out, **flags)
-                    scores.append(f"{100 * api.evaluate(model=out, **test)['CIDEr']:.1f}")
-            print(f"| {name} | {start} | {', '.join(scores)} |", flush=True)
+        scores = (100 * api.evaluate(model=each, **test)["CIDEr"] for each in models or [start])
+        print(f"| {name} | {start} | {', '.join(f'{each:.1f}' for each in scores)} |", flush=True)
 
 
 if __name__ == "__main__":
