@@ -19,6 +19,7 @@ from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
 
 _IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 4, 64
 _IMAGES_PER_FUNCTION_CALL = 16
+_USUAL_PATCHES = 256
 
 
 class Encoder:
@@ -38,7 +39,7 @@ class Encoder:
             tuned = with_winograd(network)
         self._graph, state = nnx.split(tuned)
         self._state = jax.device_put(state, replicated(self._mesh))
-        self.batch_size = full_batch_size()
+        self.batch_size = full_batch_size(self.spec)
 
     def encode(self, pixels: UInt8[np.ndarray, "n size size 3"]) -> Float32[np.ndarray, "n width"]:
         return self.run(pixels, self.batch_size_for(len(pixels))).vectors
@@ -108,9 +109,11 @@ class FunctionEncoder(Encoder):
         return ImageFeatures(features)
 
 
-def full_batch_size() -> int:
-    on_cpu = jax.default_backend() == "cpu"
-    return local_mesh().size * (_IMAGES_PER_CPU if on_cpu else _IMAGES_PER_ACCELERATOR)
+def full_batch_size(spec: EncoderSpec | None = None) -> int:
+    """A ViT with many patches takes fewer images, since its memory grows with them."""
+    images = _IMAGES_PER_CPU if jax.default_backend() == "cpu" else _IMAGES_PER_ACCELERATOR
+    patches = (spec.image_size // spec.vit.patch_size) ** 2 if spec and spec.vit else 0
+    return local_mesh().size * max(1, images * _USUAL_PATCHES // max(patches, _USUAL_PATCHES))
 
 
 @cache

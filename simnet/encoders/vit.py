@@ -37,6 +37,7 @@ Keys = Float[Array, "images _tokens head_width"]
 Sizes = Float[Array, "images _tokens"]
 
 _FAST_SCALE = 11 / 14  # with late merging, this harmed SigLIP least at half the arithmetic
+_MOST_LOGITS = 2**21  # for more in one image, a CPU takes its heads one by one
 
 
 def _swiglu(x: Array) -> Array:
@@ -281,17 +282,22 @@ def _attend(
         narrowed = queries.astype(dtype), keys.astype(dtype), values.astype(dtype)
         return jax.nn.dot_product_attention(*narrowed, bias).astype(queries.dtype)
     multiply = partial(jnp.matmul, preferred_element_type="f4")
+    fits = queries.shape[1] * keys.shape[1] * keys.shape[2] <= _MOST_LOGITS
 
     def of_one_image(parts: tuple[Any, ...]) -> Array:
-        query, key, value = (part.swapaxes(0, 1) for part in parts[:3])
-        query *= query.shape[-1] ** -0.5
-        logits = multiply(query.astype(dtype), key.swapaxes(1, 2).astype(dtype))
-        logits = logits if bias is None else logits + parts[3][None, None, :]
-        weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
-        mixed = multiply(weights.astype(dtype), value.astype(dtype))
-        return (mixed / weights.sum(axis=-1, keepdims=True)).swapaxes(0, 1)
+        def of_one_head(head: list[Array]) -> Array:
+            query, key, value = head
+            logits = multiply((query * query.shape[1] ** -0.5).astype(dtype), key.T.astype(dtype))
+            logits = logits if bias is None else logits + parts[3][None, :]
+            weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
+            mixed = multiply(weights.astype(dtype), value.astype(dtype))
+            return mixed / weights.sum(axis=1, keepdims=True)
 
-    # One image's logits stay in the cache, which makes this over twice as quick as JAX's own.
+        heads = [part.swapaxes(0, 1) for part in parts[:3]]
+        mixed = jax.vmap(of_one_head)(heads) if fits else jax.lax.map(of_one_head, heads)
+        return mixed.swapaxes(0, 1)
+
+    # So few logits stay in the cache, which makes this over twice as quick as JAX's own.
     return jax.lax.map(of_one_image, (queries, keys, values, bias)).astype(queries.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -16,9 +17,11 @@ from data_tools.errors import InputError
 from data_tools.io.images import Framing, load_image
 from simnet.config.features import FeatureConfig
 from simnet.config.files import BUILT_IN_ENCODERS, read_config
+from simnet.encoders import vit
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.copying import copy_encoder
 from simnet.encoders.features import load_features
+from simnet.encoders.loading import full_batch_size
 from simnet.encoders.streaming import encode_each
 from simnet.encoders.text import TextEncoder
 from simnet.encoders.vit_configs import FIRST_FRAMING, find_encoder, plain_name
@@ -126,6 +129,24 @@ def test_merging_equal_tokens_changes_nothing(backend, count, tmp_path, monkeypa
     merged, exact = jax.jit(type(blocks).merging)(blocks, tokens), blocks(tokens)
     np.testing.assert_allclose(merged[0], exact[0], atol=1e-4)
     assert np.abs(merged[1] - exact[1]).max() > 0.01
+
+
+@pytest.mark.parametrize("most_logits", [0, 2**21])
+def test_attention_is_jaxs_own_whether_or_not_heads_go_one_by_one(most_logits, monkeypatch):
+    monkeypatch.setattr(vit, "_MOST_LOGITS", most_logits)
+    queries, keys, values = np.random.default_rng(0).normal(size=(3, 2, 7, 4, 8)).astype("f4")
+    bias = keys[:, :, 0, 0]
+    expected = jax.nn.dot_product_attention(queries[:, :5], keys, values, bias[:, None, None])
+    found = vit._attend(queries[:, :5], keys, values, bias, "float32")
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "on_cpu", "on_gpu"), [(224, 4, 64), (512, 1, 16), (4096, 1, 1)])
+def test_more_patches_get_a_smaller_batch(size, on_cpu, on_gpu, monkeypatch):
+    spec, devices = replace(ENCODERS["siglip"], image_size=size), jax.local_device_count()
+    for backend, expected in (("cpu", on_cpu), ("gpu", on_gpu)):
+        monkeypatch.setattr("jax.default_backend", lambda backend=backend: backend)
+        assert full_batch_size(spec) == expected * devices
 
 
 def test_approximate_features_keep_their_shapes(tmp_path):
