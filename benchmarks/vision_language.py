@@ -43,9 +43,7 @@ class Flags:
     """The peer's, in those turns."""
     tuned: Path | None = None
     """A fine-tuned model, which then also captions each turn's photographs."""
-    grids: tuple[int, ...] = (8, 4)
-    """Ours, in training."""
-    trained: int = 16
+    trained: int = 8
     """Photographs in each of the three turns of training."""
 
 
@@ -77,7 +75,7 @@ class Peer:
 
 
 class PeerTraining:
-    """As ours: a row has the prompt once and then its captions, and only those get logits.
+    """A row has the prompt once and then its captions, and only those get logits.
 
     Its connector is frozen, and its image tokens are cached after it.
     """
@@ -91,8 +89,8 @@ class PeerTraining:
         self.trained = [weight for weight in self.text.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(self.trained, 1e-3, fused=True)
 
-    def epoch(self, batches):
-        for step in batches["targets"]:
+    def epoch(self, steps):
+        for step in steps:
             ids, places, owners, targets = (
                 torch.nn.utils.rnn.pad_sequence(part, batch_first=True, padding_value=filler)
                 for part, filler in zip(
@@ -122,11 +120,11 @@ class PeerTraining:
         return torch.tensor(tokens).T
 
 
-def our_epochs(model, table, grid):
+def our_epochs(model, table):
     """Each call of the result trains for one epoch, on made-up regions."""
     model = replace(model, shape=replace(model.shape, lora_rank=RANK))
     count, random = len(table.starts) - 1, np.random.default_rng(0)
-    regions = random.normal(size=(count, grid**2, model.regions.width)).astype("f2")
+    regions = random.normal(size=(count, model.regions.count, model.regions.width)).astype("f2")
     room = capacity_of(grouped_batches(table, CAPTIONS_IN_A_STEP, random)["targets"])
     task = Task(
         model=CaptionNetwork(model.new_decoder(0, "float32"), model.tokenizer.start),
@@ -166,12 +164,17 @@ def captioning(flags, peer, paths):
 def training(flags, peer, examples):
     model, texts = read_model(Path(flags.model)), [each.captions[:5] for each in examples]
     table = model.tokenizer.table(ImageCaptions(texts, []))
-    batches = grouped_batches(table, CAPTIONS_IN_A_STEP, np.random.default_rng(0))
-    sides = {"PEFT": partial(PeerTraining(peer, examples[0].path).epoch, batches)}
-    sides |= {f"--grid {grid}": our_epochs(model, table, grid) for grid in flags.grids}
+    shared = grouped_batches(table, CAPTIONS_IN_A_STEP, np.random.default_rng(0))["targets"]
+    apart = shared.reshape(len(shared), CAPTIONS_IN_A_STEP, 1, -1)
+    theirs = PeerTraining(peer, examples[0].path).epoch
+    sides = {
+        "SimNet": our_epochs(model, table),
+        "PEFT with a row for each caption": partial(theirs, apart),
+        "PEFT with a row for each image": partial(theirs, shared),
+    }
     turns = [{name: timed(epoch)[1] for name, epoch in sides.items()} for _ in range(4)][1:]
     for name in sides:
-        ratios = sorted(turn["PEFT"] / turn[name] for turn in turns)
+        ratios = sorted(turn[name] / turn["SimNet"] for turn in turns)
         seconds = median(turn[name] for turn in turns) / len(examples)
         print(f"{name}: {seconds:.2f} s a photograph, and ratios of {np.round(ratios, 2)}")
 
