@@ -74,6 +74,10 @@ bench *flags:
     "{{ bin }}/python" -m benchmarks.captioning "$@"
     "{{ bin }}/python" -m benchmarks.scale
 
+# SmolVLM beside transformers and PEFT: the same captions, and the time that each takes
+bench-smolvlm data *flags:
+    "{{ bin }}/python" -m benchmarks.vision_language --data "$@"
+
 # The tests and benchmarks that need a GPU, on made-up data and with no download
 gpu:
     "{{ bin }}/python" -c "import jax, torch; print(jax.devices('gpu')[0].device_kind, torch.cuda.get_device_name())"
