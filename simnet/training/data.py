@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class TrainingData:
     def validation_features(self) -> ImageFeatures:
         return self.images.take(slice(self.training, None))
 
-    @property
+    @cached_property
     def training_set(self) -> TrainingSet:
         rows = slice(self.training)
         captions, ids = self.captions.take(rows), example_ids(self.examples[rows])
