@@ -62,9 +62,10 @@ attention data *flags:
 
 # Remake the shipped model. The folder needs what benchmarks/everyday.py lists
 shipped sources:
-    "{{ bin }}/python" -m benchmarks.everyday --sources "$1"
+    "{{ bin }}/python" -m benchmarks.everyday gather --sources "$1"
     "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped-1.toml --out checkpoints/everyday/first
     "{{ bin }}/simnet" finetune --config benchmarks/configs/shipped-2.toml --out checkpoints/everyday/second
+    "{{ bin }}/python" -m benchmarks.everyday finish
 
 # Speed beside the peers, then time and memory at COCO's size. Guided search needs: --features FLICKR8K_SIGLIP
 bench *flags:

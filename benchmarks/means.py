@@ -11,7 +11,6 @@ import tyro
 from safetensors.numpy import load_file, save_file
 
 from data_tools.datasets import DataSource, load_dataset
-from data_tools.text.groups import representative
 from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features
 from simnet.encoders.text import TextEncoder
@@ -21,7 +20,7 @@ from simnet.retrieval.text_projection import MEANS_FILE, measure_means
 def main(data: Path, encoder: str) -> None:
     examples = load_dataset(DataSource(data)).split("train")
     images = load_features(examples, FeatureConfig(), default_encoder=encoder, precision="bfloat16")
-    captions = [representative(example.captions) for example in examples]
+    captions = [example.captions[0] for example in examples]
     means = measure_means(images.values, TextEncoder(encoder, None, "bfloat16").embed(captions))
     known = load_file(MEANS_FILE) if MEANS_FILE.exists() else {}
     save_file(known | {images.weights: means}, MEANS_FILE)

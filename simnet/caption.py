@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str]) -> None:
         check_output(flags.attention, "--attention")
     if flags.overwrite and flags.format != "txt":
         raise InputError("--overwrite is for --format txt. Leave it out.")
+    if flags.keywords and flags.format in ("coco", "txt"):
+        raise InputError(f"--format {flags.format} has no room for --keywords. Try csv or json.")
     ids = images_with_ids(flags.paths, flags.images)
     images = list(ids)
     if flags.format == "txt" and not (images := _without_captions(images, flags.overwrite)):
@@ -47,6 +50,11 @@ def main(arguments: Sequence[str]) -> None:
         fast=flags.fast,
         cache=True,
     )
+    if flags.keywords and not captioner.has_keywords:
+        raise InputError(
+            f"--keywords needs a word check, and {models[0]} has none. The shipped model has one, "
+            "and `finetune --word-check` fits one."
+        )
     failures: list[str] = []
     doubtful, maps = [], []
     if flags.attention:
@@ -84,10 +92,12 @@ def main(arguments: Sequence[str]) -> None:
             yield {
                 "image": str(image),
                 **rows[0],
+                **({"keywords": list(outcome[0].keywords)} if flags.keywords else {}),
                 **({"n_best": rows} if flags.decoding.n_best > 1 else {}),
             }
 
-    _PRINTERS["json" if flags.json else flags.format](records())
+    printers = _PRINTERS | {"csv": partial(_print_csv, with_keywords=flags.keywords)}
+    printers["json" if flags.json else flags.format](records())
     if flags.attention:
         write_attention(flags.attention.expanduser(), maps, failures)
     if flags.min_confidence:
@@ -131,15 +141,20 @@ def _print_text(records: Iterable[Record]) -> None:
             cells = [record["image"], row["caption"] + ("" if row["finished"] else " [unfinished]")]
             if "n_best" in record:
                 cells.append(f"{row['log_probability']:.2f}")
-            show(*cells, f"{row['confidence']:.0%}")
+            show(*cells, f"{row['confidence']:.0%}", *_keyword_cell(record))
 
 
-def _print_csv(records: Iterable[Record]) -> None:
+def _print_csv(records: Iterable[Record], with_keywords: bool) -> None:
     columns = ("caption", "log_probability", "finished", "confidence")
-    show_lines(csv_line(("image", *columns)))
+    show_lines(csv_line(("image", *columns, *["keywords"] * with_keywords)))
     for record in records:
         for row in record.get("n_best", [record]):
-            show_lines(csv_line((record["image"], *(row[name] for name in columns))))
+            cells = record["image"], *(row[name] for name in columns), *_keyword_cell(record)
+            show_lines(csv_line(cells))
+
+
+def _keyword_cell(record: Record) -> list[str]:
+    return [", ".join(record["keywords"])] if "keywords" in record else []
 
 
 def _print_json(records: Iterable[Record]) -> None:
@@ -150,9 +165,8 @@ def _print_json(records: Iterable[Record]) -> None:
     show_lines("[]" if lead == "[" else "\n]")
 
 
-_PRINTERS = {
+_PRINTERS: dict[str, Callable[[Iterable[Record]], None]] = {
     "text": _print_text,
-    "csv": _print_csv,
     "json": _print_json,
     "coco": _print_json,
     "txt": _write_files,

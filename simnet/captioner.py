@@ -26,6 +26,7 @@ from simnet.encoders.remembering import RememberingEncoder
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
 from simnet.encoders.weights import Checkpoint
 from simnet.parts.model import TRAINED, Model
+from simnet.parts.roles import Checker
 from simnet.saved.features import checked_images, checkpoint_for
 from simnet.saved.models import read_ensemble
 
@@ -149,6 +150,11 @@ class Captioner:
     def load_encoders(self) -> None:
         """Do now what the first picture would otherwise wait for."""
         self._views  # noqa: B018
+
+    @property
+    def has_keywords(self) -> bool:
+        """Whether its captions come with `keywords`."""
+        return bool(self._members[0].playing(Checker))
 
     def attended_encoder(self) -> EncoderSpec:
         """The one whose regions `attention` is over."""

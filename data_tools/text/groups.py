@@ -1,7 +1,5 @@
 """Captions without photographs: the captions of one scene on each line, or a single caption."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -50,14 +48,6 @@ def read_groups(path: Path, encoding: str = "utf-8") -> list[Example]:
     texts = iter(bare)
     kept = [(group, tuple(filter(_words, islice(texts, len(group.captions))))) for group in groups]
     return [replace(group, captions=captions) for group, captions in kept if captions]
-
-
-def representative(captions: Sequence[str]) -> str:
-    """The caption that shares the most words with the others."""
-    words = [set(_words(caption)) for caption in captions]
-    counts = Counter(word for own in words for word in own)
-    shared = [sum(counts[word] - 1 for word in own) for own in words]
-    return captions[shared.index(max(shared))]
 
 
 def _captions(record: object, path: Path, line: int) -> list[str]:

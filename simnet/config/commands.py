@@ -347,7 +347,7 @@ class CaptionConfig(CommandConfig):
 
     COMMAND = "caption"
     EXAMPLE = "simnet caption photo.jpg holiday/\nsimnet caption --model runs/mine --json photo.jpg"
-    COMMON = ("paths", "model", "format", "json", "min_confidence", "fast", "n_best", "prefix")
+    COMMON = ("paths", "model", "format", "json", "min_confidence", "keywords", "fast", "n_best")
 
     paths: Annotated[tuple[Path, ...], "positional"] = ()
     """Image files, folders of them, and COCO files such as image_info_test2014.json."""
@@ -366,6 +366,8 @@ class CaptionConfig(CommandConfig):
     """The same as --format json."""
     min_confidence: float = 0.0
     """Leave out the images whose caption has a lower confidence, from 0 to 1, and count them."""
+    keywords: bool = False
+    """Add a few checked words for each photograph, for search. The model needs a word check."""
     fast: bool = False
     """Encode the photographs about twice as fast, and only approximately."""
     attention: Path | None = None

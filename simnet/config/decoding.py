@@ -38,12 +38,18 @@ class JudgeConfig:
     """With a judge: the weight of the CIDEr that it predicts in the final ranking."""
 
 
-HELPER_SETTINGS = (*vars(GuidanceConfig()), *vars(JudgeConfig()))
+@dataclass(frozen=True)
+class CheckConfig:
+    word_check: float = 0.0
+    """What a word costs if the picture doesn't support it. Above 0, the model gets a word check."""
+
+
+HELPER_SETTINGS = (*vars(GuidanceConfig()), *vars(JudgeConfig()), *vars(CheckConfig()))
 """Those that only a model with a guide or a reranker can use."""
 
 
 @dataclass(frozen=True)
-class SearchConfig(JudgeConfig, GuidanceConfig, BeamConfig):
+class SearchConfig(CheckConfig, JudgeConfig, GuidanceConfig, BeamConfig):
     """The search, for validation and as the saved model's default."""
 
     def __post_init__(self) -> None:
@@ -51,6 +57,7 @@ class SearchConfig(JudgeConfig, GuidanceConfig, BeamConfig):
         check_range("--guidance", self.guidance, 0, 1e6)
         check_range("--consensus", self.consensus, 0, 1e6)
         check_range("--judge-weight", self.judge_weight, 0, 1e6)
+        check_range("--word-check", self.word_check, 0, 1e3)
         check_range("--repetition-penalty", self.repetition_penalty, 0, 1e3)
         check_range("--beam-size", self.beam_size, 1, MAX_BEAM_SIZE)
         check_range("--length-penalty", self.length_penalty, -10, 10)
@@ -89,6 +96,8 @@ class Decoding:
     """With guidance: what it costs to say a thing twice, as in "a bike on a bicycle"."""
     judge_weight: float | None = None
     """If the model has a judge: the weight of the CIDEr that it predicts in the final ranking."""
+    word_check: float | None = None
+    """If the model has a word check: what a word costs if the picture doesn't support it."""
     prefix: str = ""
     """Every caption begins with these words. The model needn't know them."""
     prompt: str | None = None

@@ -23,7 +23,7 @@ from simnet.hosts import divided
 from simnet.parts.confidence import Confidence, Written, uncalibrated
 from simnet.parts.model import Model
 from simnet.parts.rerankers import RegisteredReranker
-from simnet.parts.roles import Evidence, Guide, Images, Part, Reranker
+from simnet.parts.roles import Checker, Evidence, Guide, Images, Keywords, Part, Reranker
 from simnet.runtime import Precision, local_mesh, replicated
 
 IMAGES_HELPED_AT_A_TIME = 512  # what a guide expects of an image can be large
@@ -46,13 +46,15 @@ class Caption:
     finished: bool
     """False if the length limit cut it short."""
     confidence: float = field(default=1.0, compare=False)
-    """From 0 to 1: the chance that it scores better than the model's typical caption."""
+    """From 0 to 1: the chance that it is true, or that it beats the model's typical caption."""
     is_familiar: bool = field(default=True, compare=False)
     """False if the picture is unlike any that the model was trained on."""
     attention: tuple[WordAttention, ...] = field(default=(), compare=False, repr=False)
     """If it was asked for: each word of the best caption, with its weights over the regions."""
     sentence: str = field(default="", compare=False, repr=False)
     """The text as `simnet caption` prints it, with a capital and a full stop."""
+    keywords: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """If the model has a word check: a few things that are probably in the picture."""
 
 
 class CaptionGenerator:
@@ -84,18 +86,22 @@ class CaptionGenerator:
         """
         decoded = self.decode(features, decoding, sources, first_image)
         written = self.written(decoded, decoding.prefix)
-        judgement = uncalibrated(written)
-        for part in self._model.playing(Confidence).values() if confidence else ():
+        judgement, keywords = uncalibrated(written), [cast(Keywords, ())] * len(written.captions)
+        if confidence:
             images = self._model.see(features[0], sources)
-            judgement = part.judge(images, written, self._model.playing(Evidence))
+            for part in self._model.playing(Confidence).values():
+                judgement = part.judge(images, written, self._model.playing(Evidence))
+            for checker in self._model.playing(Checker).values():
+                keywords = checker.keywords(images)
 
         captions, written_out = [], partial(self._tokenizer.as_sentence, prefix=decoding.prefix)
         for image, texts in enumerate(written.captions):
             columns = decoded.log_probability, decoded.finished, judgement.confidence
             rows = zip(texts, *(column[image].tolist() for column in columns), strict=True)
             is_familiar = bool(judgement.is_familiar[image])
+            of_image = partial(Caption, is_familiar=is_familiar, keywords=keywords[image])
             found = (
-                Caption(text, total, ended, sure, is_familiar, sentence=written_out(text, ended))
+                of_image(text, total, ended, sure, sentence=written_out(text, ended))
                 for text, total, ended, sure in rows
             )
             captions.append([each for each in found if each.log_probability > -np.inf])

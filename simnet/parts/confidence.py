@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from data_tools.io.tensor_files import Tensors
 from data_tools.quadruples.clustering import unit_length
+from simnet.parts.logistic import fit_logistic, sigmoid
 from simnet.parts.prototypes import Prototypes
 from simnet.parts.roles import (
     FEWEST_IMAGES_TO_SHARE,
@@ -26,7 +27,6 @@ from simnet.parts.roles import (
 FEWEST_IMAGES = 20
 _PROTOTYPES, _MOST_FITTED = 512, 20_000
 _UNFAMILIAR_SHARE = 0.02  # of the validation images
-_RIDGE, _NEWTON_STEPS = 2.0, 10
 
 
 class Written(NamedTuple):
@@ -60,21 +60,11 @@ class Confidence(Part):
         images: Images,
         written: Written,
         evidence: Mapping[str, Evidence],
-        cider: Float[np.ndarray, " images"],
+        is_good: Bool[np.ndarray, " images"],
     ) -> "Confidence":
-        """Logistic regression with a ridge, from the best caption of each validation image."""
-        signals = _signals(images, written, evidence)[:, 0]
-        mean, deviation = signals.mean(axis=0), signals.std(axis=0).clip(0.05)
-        mean[0], deviation[0] = 0, 1
-        x, is_good = (signals - mean) / deviation, cider >= np.median(cider)
-        weights = np.zeros(x.shape[1])
-        for _ in range(_NEWTON_STEPS):
-            chance = _sigmoid(x @ weights)
-            curvature = (x.T * chance * (1 - chance)) @ x + _RIDGE * np.eye(len(weights))
-            weights += np.linalg.solve(curvature, x.T @ (is_good - chance) - _RIDGE * weights)
-        weights /= deviation
-        weights[0] -= weights @ mean
-        return cls({"evidence": list(evidence)}, {"weights": weights.astype(np.float32)})
+        """From the best caption of each validation image."""
+        weights = fit_logistic(_signals(images, written, evidence)[:, 0], is_good)
+        return cls({"evidence": list(evidence)}, {"weights": weights})
 
     def with_familiarity(self, training: Vectors, validation: Vectors) -> "Confidence":
         """A picture is familiar as far as it is near a prototype of the training features."""
@@ -90,12 +80,12 @@ class Confidence(Part):
 
     def judge(self, images: Images, written: Written, parts: Mapping[str, Evidence]) -> Judgement:
         evidence = {name: parts[name] for name in self.config["evidence"]}
-        chance = _sigmoid(_signals(images, written, evidence) @ self.arrays["weights"])
+        chance = sigmoid(_signals(images, written, evidence) @ self.arrays["weights"])
         if "prototypes" not in self.arrays:
             return Judgement(chance, np.ones(len(chance), bool))
         threshold, scale = self.arrays["nearness"]
         margin = (_nearness(self.arrays, images.features) - threshold) / scale
-        return Judgement(chance * _sigmoid(margin)[:, None], margin >= 0)
+        return Judgement(chance * sigmoid(margin)[:, None], margin >= 0)
 
     def shareable(self, is_read_by_decoder: bool) -> "Confidence":
         """Merged prototypes would need another threshold, so small ones go altogether."""
@@ -116,7 +106,3 @@ def _signals(
     signals = [np.ones_like(total), total / (written.lengths + 1), total]
     signals += [part.evidence(images, written.captions) for part in evidence.values()]
     return np.stack(signals, axis=2)
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(x / 2)

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int, Int32
+from jaxtyping import Float32, Int, Int8, Int32
 
 from data_tools.quadruples.clustering import centres, unit_length
 from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Vectors
 
 _BLOCK = 4096
+_CANDIDATES = 48  # of a row, for its group
 
 
 class Prototypes(NamedTuple):
@@ -43,3 +44,32 @@ class Prototypes(NamedTuple):
             members[other] += size
             directions[other] = unit_length(sums[other][None])[0]
         return cls(directions[members > 0], members[members > 0])
+
+
+def tight_groups(rows: Vectors) -> Int[np.ndarray, " rows"]:
+    """Each unit-length row's group. Groups are as small as may be shared, and k-means' are larger.
+
+    The loneliest rows choose first, since they have the fewest good partners.
+    """
+    size, count = FEWEST_IMAGES_TO_SHARE, min(_CANDIDATES, len(rows))
+    nearest, nearness = np.empty((len(rows), count), int), np.empty((len(rows), count))
+    for start in range(0, len(rows), _BLOCK // 8):
+        some = slice(start, start + _BLOCK // 8)
+        cosines = rows[some] @ rows.T
+        nearest[some] = np.argpartition(-cosines, count - 1)[:, :count]
+        nearness[some] = np.take_along_axis(cosines, nearest[some], axis=1)
+    nearest = np.take_along_axis(nearest, np.argsort(-nearness), axis=1)
+    groups, sums = np.full(len(rows), -1), []
+    for row in np.argsort(np.sort(nearness)[:, -min(size, count)]):
+        free = nearest[row][groups[nearest[row]] < 0][:size]
+        if groups[row] < 0 and len(free) == size:
+            groups[free] = len(sums)
+            sums.append(rows[free].sum(axis=0))
+    left = groups < 0
+    groups[left] = (rows[left] @ unit_length(np.stack(sums)).T).argmax(axis=1)
+    return groups
+
+
+def as_bytes(rows: Vectors) -> Int8[np.ndarray, "rows width"]:
+    """Where only the rows' directions count, a byte is enough for each number."""
+    return np.rint(127 * rows / np.abs(rows).max(axis=1, keepdims=True).clip(1e-9)).astype(np.int8)

@@ -21,6 +21,7 @@ Vectors = Float[np.ndarray, "images width"]
 CaptionScores = Float[np.ndarray, "images captions"]
 Candidates = Sequence[Sequence[str]]
 """Equally many captions for each image."""
+Keywords = tuple[str, ...]
 
 
 class Images(NamedTuple):
@@ -39,7 +40,10 @@ class Images(NamedTuple):
 class TrainingSet(NamedTuple):
     """What a part may be fitted to."""
 
+    features: Vectors
+    """As the encoder gives them."""
     vectors: Vectors
+    """The same, after the model's projections."""
     captions: ImageCaptions
     text: TextConfig
     text_lines: int = 0
@@ -144,6 +148,13 @@ class Evidence(Part):
 
     @abstractmethod
     def evidence(self, images: Images, captions: Candidates) -> CaptionScores: ...
+
+
+class Checker(Evidence):
+    """It tells which words are true of an image. The confidence is then about a caption's truth."""
+
+    @abstractmethod
+    def keywords(self, images: Images) -> list[Keywords]: ...
 
 
 class Similarity(Part):

@@ -3,7 +3,7 @@
 It knows only phrases that at least five training images use, and holds no image's own vector.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -42,11 +42,8 @@ class DistilledIndex(PhrasePredictor):
     def fit(cls, training: TrainingSet) -> "DistilledIndex":
         """A linear map from the features."""
         config, arrays, _, phrases = describe_text(training, FEWEST_IMAGES_TO_SHARE, MOST_PHRASES)
-        weights = np.ones(len(training.vectors), np.float32)
-        if training.text_lines:
-            weights[: -training.text_lines] = _PHOTOGRAPH_WEIGHT
         inputs = embed(training.vectors, arrays["mean"], None)
-        arrays |= reduced_rank_regression(inputs, {"phrases": phrases}, weights, _RIDGE)
+        arrays |= linear_map(inputs, phrases, training.text_lines, _PHOTOGRAPH_WEIGHT)
         return cls(config, arrays).shareable(is_read_by_decoder=False)
 
     @classmethod
@@ -88,12 +85,16 @@ class DistilledIndex(PhrasePredictor):
         for name in ("phrases.words", "phrases.rarity", "phrases.weight", "phrases_bias"):
             arrays[name] = arrays[name][kept]
         arrays["to_phrases"] = arrays["to_phrases"][:, kept]
+        return DistilledIndex(self.config, arrays).without_unused_words()
+
+    def without_unused_words(self) -> Self:
+        arrays = dict(self.arrays)
         is_used = _used_words(arrays["phrases.words"], len(self.vocabulary))
         synonyms = arrays["synonyms"]
         are_used = is_used[synonyms] & is_used[: len(synonyms), None]
         arrays["synonyms"] = np.where(are_used, synonyms, UNKNOWN).astype(np.int32)
         words = np.where(is_used, np.array(self.vocabulary.words, object), SPECIAL_WORDS[UNKNOWN])
-        return DistilledIndex({**self.config, "vocabulary": words.tolist()}, arrays)
+        return type(self)({**self.config, "vocabulary": words.tolist()}, arrays)
 
     def predict_phrases(self, vectors: Vectors, neighbours: int) -> Expected:
         return self._predict("phrases", self._latent(vectors)).clip(0)
@@ -133,6 +134,16 @@ class _Described:
 
     def __getitem__(self, numbers: np.ndarray) -> Float32[np.ndarray, "*n width"]:
         return self._index.describe(self._vectors[numbers.ravel()]).reshape(*numbers.shape, -1)
+
+
+def linear_map(
+    inputs: Vectors, phrases: "scipy.sparse.csr_array", text_lines: int, photograph_weight: float
+) -> Tensors:
+    """From images to their phrases. The last rows are lines of text."""
+    weights = np.ones(len(inputs), np.float32)
+    if text_lines:
+        weights[:-text_lines] = photograph_weight
+    return reduced_rank_regression(inputs, {"phrases": phrases}, weights, _RIDGE)
 
 
 def reduced_rank_regression(

@@ -32,10 +32,10 @@ def find_synonyms(
     counts.sum_duplicates()
     uses = counts.minimum(1)
     by_image = scipy.sparse.csr_array((np.ones(total), np.arange(total), image_starts)) @ uses
-    share, together = uses.mean(axis=0).clip(1e-9), uses.T @ uses
+    share, together = uses.mean(axis=0).clip(1e-9), (uses.T @ uses).tocsr()
 
     # How often two captions of one image hold the two words, were there as many pairs as captions.
-    pairs = by_image.T @ by_image - together
+    pairs = (by_image.T @ by_image).tocsr() - together
     apart = pairs * (total / max((sizes * (sizes - 1)).sum(), 1))
     says_little = apart.diagonal() / total < _TELLING_LIFT * share**2
     is_repeated = (counts > 1).mean(axis=0) > _REPEATED_SHARE * share
@@ -50,8 +50,9 @@ def find_synonyms(
         by_stem.setdefault(stems[number], []).append(number)
     synonyms = np.full((len(vocabulary), MOST_SYNONYMS), UNKNOWN, np.int32)
     for word in np.flatnonzero(is_content).tolist():
-        others = pairs[[word]].toarray()[0] >= _FEWEST_PAIRS
-        found, within = (each[[word]].toarray()[0] / total for each in (apart, together))
+        row = slice(word, word + 1)
+        others = pairs[row].toarray()[0] >= _FEWEST_PAIRS
+        found, within = (each[row].toarray()[0] / total for each in (apart, together))
         overlap = found / np.sqrt(share * share[word])
         others &= is_content & (overlap > _LEAST_OVERLAP) & (within < _MOST_TOGETHER * found)
         others &= found > _LEAST_LIFT * share * share[word]

@@ -13,7 +13,7 @@ from jaxtyping import Float, Float32
 from safetensors.numpy import load_file
 
 from data_tools.quadruples.clustering import centres, unit_length
-from simnet.parts.prototypes import Prototypes
+from simnet.parts.prototypes import Prototypes, as_bytes
 from simnet.parts.roles import Projection, Vectors
 
 MEANS_FILE = Path(__file__).with_name("means.safetensors")
@@ -51,10 +51,8 @@ class TextProjection(Projection):
 
     @classmethod
     def _of(cls, means: Float[np.ndarray, "2 width"], found: Prototypes) -> "TextProjection":
-        """Only the prototypes' directions count, so a byte is enough for each number."""
-        largest = np.abs(found.directions).max(axis=1, keepdims=True).clip(1e-9)
-        as_bytes = np.rint(127 * found.directions / largest).astype(np.int8)
-        return cls({}, {"means": means, "prototypes": as_bytes, "members": found.members})
+        directions = as_bytes(found.directions)
+        return cls({}, {"means": means, "prototypes": directions, "members": found.members})
 
     def project(self, features: Vectors) -> Float32[np.ndarray, "images width"]:
         result = unit_length(features - self.arrays["means"][0])

@@ -34,7 +34,9 @@ from simnet.parts.rerankers import RegisteredReranker
 from simnet.parts.roles import InputSource, Part
 from simnet.retrieval.distilled import DistilledIndex
 from simnet.retrieval.index import NeighbourIndex
+from simnet.retrieval.text_index import TextIndex
 from simnet.retrieval.text_projection import TextProjection
+from simnet.retrieval.word_check import WordCheck
 from simnet.saved.model_files import (
     ModelFiles,
     Record,
@@ -47,7 +49,7 @@ from simnet.saved.model_files import (
 )
 
 _BUILT_IN = (
-    *(TextProjection, NeighbourIndex, DistilledIndex),
+    *(TextProjection, NeighbourIndex, DistilledIndex, TextIndex, WordCheck),
     *(Judge, RegisteredReranker, Confidence, Head),
 )
 PARTS = Registry[type[Part]]("kind of part", {kind.KIND: kind for kind in _BUILT_IN})

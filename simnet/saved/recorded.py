@@ -43,7 +43,7 @@ from simnet.saved.runs import (
 
 _DATA_SETTINGS = (*hints_of(DataSource), "features", "encoder_weights", "skip_damaged", "text")
 _OF_THE_PARTS = ("encoder", "index", "limit", "tokens", "tokenizer_version")
-_CHOSEN_ON_VALIDATION = ("guidance", "consensus", "judge_weight")
+_CHOSEN_ON_VALIDATION = ("guidance", "consensus", "judge_weight", "word_check")
 
 
 def configure(kind: type[Command], typed: Mapping[str, Any]) -> Command:

@@ -1,6 +1,6 @@
 """`--text`: captions without photographs, as examples whose features stand in for an image's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +12,12 @@ from data_tools.datasets.identity import caption_keys
 from data_tools.errors import InputError
 from data_tools.features.files import FeatureFile, Features
 from data_tools.io.progress import say
-from data_tools.text.groups import read_groups, representative
+from data_tools.quadruples.clustering import unit_length
+from data_tools.text.groups import read_groups
 from simnet.config.commands import RunConfig
 from simnet.encoders.catalog import ENCODERS
 from simnet.parts.model import CAPTIONER, Model
-from simnet.parts.roles import Projection
+from simnet.parts.roles import Projection, Vectors
 from simnet.retrieval.text_projection import TextProjection, known_means, measure_means, stand_ins
 from simnet.runtime import Precision
 
@@ -24,6 +25,7 @@ ENCODER_FOR_TEXT = "siglip"
 _PART = "text-projection"
 _FEWEST_PHOTOGRAPHS = 20
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 500
+_GROUPS_FOR_THE_SHIFT = 256
 
 
 def read_unpaired(
@@ -69,14 +71,32 @@ def encode_unpaired(
             f"with {_FEWEST_PHOTOGRAPHS} or more training photographs, or use --encoder siglip."
         )
     encoder = TextEncoder(str(photographs.encoder), config.extraction.encoder_weights, precision)
-    vectors = encoder.embed([representative(line.captions) for line in lines])
+    vectors = embed_groups(encoder.embed, [line.captions for line in lines])
     taught = sum(line.split == "train" for line in lines)
     if means is None:
         means = measure_means(photographs.values[:training], vectors[:taught])
     features = stand_ins(means, vectors)
-    if earlier and init and init.kind != CAPTIONER:
-        return features, {_PART: earlier}  # it was pretrained on this text
+    if earlier and init and _has_learned(init, lines[:taught]):
+        return features, {_PART: earlier}
     return features, {_PART: TextProjection.fit(means, features[:taught], earlier)}
+
+
+def embed_groups(embed: Callable[[list[str]], Vectors], groups: Sequence[Sequence[str]]) -> Vectors:
+    """A group's captions are read as one text, which holds more of the scene than any of them.
+
+    Such texts lie apart from single captions, on which the means are measured, and are moved back.
+    """
+    vectors = unit_length(embed([" ".join(captions) for captions in groups]))
+    if joined := [n for n, captions in enumerate(groups) if len(captions) > 1]:
+        sample = joined[:: len(joined) // _GROUPS_FOR_THE_SHIFT + 1]
+        single = unit_length(embed([groups[n][0] for n in sample]))
+        vectors[joined] += (single - vectors[sample]).mean(axis=0)
+    return vectors
+
+
+def _has_learned(init: Model, lines: Sequence[Example]) -> bool:
+    known = init.trained_on and np.isin(caption_keys(lines), init.trained_on.captions).all()
+    return init.kind != CAPTIONER or bool(known)
 
 
 def _check_usable(config: RunConfig, init: Model | None) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Bool
 
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import warn
 from data_tools.metrics import Scores
+from data_tools.metrics.objects import named_objects
 from simnet.config.commands import VALIDATION_LOSS, FinetuneConfig
 from simnet.config.decoding import Decoding
 from simnet.decoding.generator import CaptionGenerator
@@ -18,7 +20,7 @@ from simnet.hosts import divided
 from simnet.objectives.captioning import CaptionNetwork
 from simnet.parts.confidence import FEWEST_IMAGES, Confidence, Written
 from simnet.parts.model import TRAINED, Model
-from simnet.parts.roles import Evidence
+from simnet.parts.roles import Checker, Evidence
 from simnet.runtime import Precision
 from simnet.saved.features import encode_examples, features_for
 from simnet.stages.scoring import score_validation
@@ -88,15 +90,29 @@ class Validator:
         data, features = self.data, found.images.vectors
         if len(features) < FEWEST_IMAGES:
             return model
-        by_image = found.scores.per_image()
-        cider = np.array([by_image[name]["CIDEr"] for name in found.captions])
-        part = Confidence.fit(
-            model.see(found.images), found.written, model.playing(Evidence), cider
-        )
+        seen, is_good = model.see(found.images), self._good_captions(model, found)
+        part = Confidence.fit(seen, found.written, model.playing(Evidence), is_good)
         photographs = features[: len(features) - data.held_out_text]
         if len(photographs) >= FEWEST_IMAGES and not self.config.train_encoder:
             part = part.with_familiarity(data.features[: data.training], photographs)
         return model.with_parts(confidence=part)
+
+    def _good_captions(self, model: Model, found: Validation) -> Bool[np.ndarray, " images"]:
+        """Those with no invented object if the model can tell, or else the better half by CIDEr."""
+        if model.playing(Checker):
+            references = self.data.validation_captions.words
+            is_true = np.array(
+                [
+                    {*named_objects(model.text.tokenize(caption))}
+                    <= {name for words in own for name in named_objects(words)}
+                    for caption, own in zip(found.captions.values(), references, strict=True)
+                ]
+            )
+            if min(is_true.sum(), (~is_true).sum()) >= FEWEST_IMAGES:
+                return is_true
+        by_image = found.scores.per_image()
+        cider = np.array([by_image[name]["CIDEr"] for name in found.captions])
+        return cider >= np.median(cider)
 
     def _encoded_by(self, network: CaptionNetwork) -> ImageFeatures:
         if network.encoder is None:

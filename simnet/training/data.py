@@ -64,7 +64,8 @@ class TrainingData:
     def training_set(self) -> TrainingSet:
         rows = slice(self.training)
         captions, ids = self.captions.take(rows), example_ids(self.examples[rows])
-        return TrainingSet(self.vectors[rows], captions, self.text, self.training_text, ids)
+        seen = self.features[rows], self.vectors[rows]
+        return TrainingSet(*seen, captions, self.text, self.training_text, ids)
 
     def decoder_inputs(self, model: Model) -> Any:
         """What the model's decoder reads of each image. It is indexed by the images' numbers."""

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from data_tools.errors import InputError
-from data_tools.text.groups import read_groups, representative
+from data_tools.text.groups import read_groups
 
 SINGLE = [("A dog runs.",), ("Ein Café",)]
 
@@ -41,10 +41,3 @@ def test_other_files_are_refused_with_their_line(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         read_groups(tmp_path / name)
-
-
-def test_the_caption_that_agrees_most_stands_for_its_group():
-    assert (
-        representative(["My pet", "A brown dog runs.", "A dog", "Brown, and runs"])
-        == "A brown dog runs."
-    )

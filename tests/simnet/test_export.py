@@ -89,7 +89,7 @@ def test_a_distilled_index_has_no_phrase_of_fewer_than_five_images():
     texts = [["a dog", *[SECRET] * (n < 4), *["one cat"] * (n < 5)] for n in range(40)]
     captions = ImageCaptions(texts, [list(map(str.split, image)) for image in texts])
     features = np.random.default_rng(0).random((40, 8), "f4")
-    index = DistilledIndex.fit(TrainingSet(features, captions, TextConfig(min_count=1)))
+    index = DistilledIndex.fit(TrainingSet(features, features, captions, TextConfig(min_count=1)))
     assert phrases_of(index) == {"a", "dog", "a dog", "one", "cat", "one cat"}
 
 

@@ -21,7 +21,7 @@ WORDS = list("abcdefghijkl")
 
 def training_set(features, words):
     texts = [[" ".join(caption) for caption in image] for image in words]
-    return TrainingSet(features, ImageCaptions(texts, words), TextConfig(min_count=1))
+    return TrainingSet(features, features, ImageCaptions(texts, words), TextConfig(min_count=1))
 
 
 def official_cider(written, references):

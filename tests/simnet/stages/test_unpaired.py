@@ -10,6 +10,7 @@ from data_tools.features.files import FeatureFile, Features, write_features
 from simnet import Captioner, SimilarityModel, api
 from simnet.encoders.text import TextEncoder
 from simnet.saved.model_files import read_weights
+from simnet.stages.unpaired import embed_groups
 
 SUBJECTS = ("orange flower", "chinese temple", "black dog", "red bus")
 WORDINGS = [" ".join(each) for each in product(("a", "the"), ("", "large"), ("{}", "{} outside"))]
@@ -62,6 +63,16 @@ def test_sentences_alone_give_a_captioner_for_photographs(sentences, simnet, ref
     similarities = SimilarityModel.load(model).similarity(photos, photos)
     assert similarities[0, 1] < 0.5 * similarities[0, 0]
     assert "text alone" in refusal("evaluate", "--model", model)
+
+
+def test_a_group_is_read_whole_and_lies_where_single_captions_do():
+    def embed(texts):
+        """The last number stands for what long texts have in common."""
+        return np.array([[t.count("dog"), t.count("cat"), " " in t] for t in texts], "f4")
+
+    dog, cat, *groups = embed_groups(embed, [["dog"], ["cat"], ["dog", "cat"], ["cat", "dog"]])
+    np.testing.assert_equal([dog, cat], np.eye(3)[:2])
+    np.testing.assert_allclose(groups, [[0.5, 0.5, 0]] * 2, atol=1e-6)
 
 
 def test_what_text_cannot_serve_is_refused_before_any_download(sentences, toy, refusal, tmp_path):
