@@ -30,6 +30,7 @@ from simnet.encoders.weights import Checkpoint
 from simnet.runtime import Precision
 
 Rows = Float32[np.ndarray, "images width"]
+LARGE_DATA_SET = 10_000
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ def at_its_best(network, spec: EncoderSpec, sizes: Sequence[int], paths: Sequenc
     return min(forms, key=lambda form: seconds(partial(form, few)))
 
 
-def ours(checkpoint: Checkpoint, precision: Precision, fast: bool):
-    encoder = checkpoint.load(precision, fast)
+def ours(checkpoint: Checkpoint, precision: Precision, fast: bool = False, images: int = 0):
+    encoder = checkpoint.load(precision, fast, images)
 
     def features(paths: Sequence[Path]) -> Rows:
         encoded = encode_each(encoder, paths, batch_size=encoder.batch_size)
@@ -119,10 +120,11 @@ def compare(name: str, paths: Sequence[Path], config: Config, device: str) -> No
     spec, network = ENCODERS[name], random_network(name)
     state = network.state_dict().items()
     tensors = {key: value.numpy().copy() for key, value in state if value.is_floating_point()}
-    checkpoint = Checkpoint(spec, Path(name), tensors, "random")
+    checkpoint = Checkpoint.of(spec, Path(name), tensors)
     fold_batch_norms(network)
     peer, sizes = FromPixels(network, spec).eval(), (2, 8) if device == "cpu" else (64, 256)
-    sides = {"exact": ours(checkpoint, config.precision, False)}
+    sides = {"exact": ours(checkpoint, config.precision, images=LARGE_DATA_SET)}
+    sides["jax"] = ours(checkpoint, config.precision)
     if device == "cpu":  # in float32, which is all that it has there
         session = exported(peer, spec, paths[0].with_name("network.onnx"))
         sides["onnx"] = at_its_best(session, spec, sizes, paths)
@@ -130,12 +132,17 @@ def compare(name: str, paths: Sequence[Path], config: Config, device: str) -> No
     sides["pytorch"] = at_its_best(peer.of_array, spec, sizes, paths)
     found, *expected = (torch.tensor(side(paths[:2])) for side in sides.values())
     cosine = min(torch.cosine_similarity(found, each).min() for each in expected)
-    sides["fast"] = ours(checkpoint, config.precision, True)
+    sides["fast"] = ours(checkpoint, config.precision, fast=True)
     sides["fast"](paths[:2])
 
     turns = [{n: seconds(partial(f, paths)) for n, f in sides.items()} for _ in range(config.turns)]
     cells = [f"`{name}`", f"{np.median([len(paths) / turn['exact'] for turn in turns]):.1f}"]
-    for own, other in (("exact", "pytorch"), ("exact", "onnx"), ("fast", "pytorch")):
+    for own, other in (
+        ("jax", "pytorch"),
+        ("exact", "pytorch"),
+        ("exact", "onnx"),
+        ("fast", "pytorch"),
+    ):
         cells.append(describe([t[other] / t[own] for t in turns], 2) if other in sides else "")
     print(f"| {' | '.join(cells)} | {cosine:.6f} |", flush=True)
 
@@ -156,8 +163,8 @@ def main(config: Config) -> None:
         f"{machine()}, {jax.devices()[0].device_kind}, {config.precision}, JAX {jax.__version__}, "
         f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}.\n"
         f"The median (and range) of {config.turns} turns over {count} JPEGs, with random weights."
-        "\n\n| Encoder | Images a second | Over PyTorch | Over ONNX Runtime | `--fast` over "
-        "PyTorch | Cosine |\n|---|---|---|---|---|---|"
+        "\n\n| Encoder | Images a second | JAX over PyTorch | Over PyTorch | Over ONNX Runtime | "
+        "`--fast` over PyTorch | Cosine |\n|---|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as folder:
         paths = draw_jpegs(Path(folder), count)

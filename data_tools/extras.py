@@ -10,6 +10,7 @@ _EXTRAS = {
     "tensorboardX": ("--tensorboard", "tensorboard"),
     "flask": ("simnet app", "app"),
     "pyarrow": ("A Parquet file", "parquet"),
+    **dict.fromkeys(("jax2onnx", "onnx", "onnxruntime"), ("--format onnx", "onnx")),
 }
 
 

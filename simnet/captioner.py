@@ -25,7 +25,7 @@ from simnet.encoders.loading import Encoder, full_batch_size
 from simnet.encoders.remembering import RememberingEncoder
 from simnet.encoders.streaming import Source, encode_each, is_one_picture
 from simnet.encoders.weights import Checkpoint
-from simnet.parts.model import TRAINED, Model
+from simnet.parts.model import Model
 from simnet.parts.roles import Checker
 from simnet.saved.features import checked_images, checkpoint_for
 from simnet.saved.models import read_ensemble
@@ -181,8 +181,6 @@ class Captioner:
         encoder = checkpoint.load(self._precision, self._fast)
         if not self._cache:
             return encoder
-        if checkpoint.fingerprint == TRAINED:  # that word stands for any run's own weights
-            checkpoint = Checkpoint.of(checkpoint.spec, checkpoint.path, checkpoint.tensors)
         folder = cache_folder("pictures", checkpoint, self._precision, self._fast)
         return RememberingEncoder(encoder, folder)
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -63,6 +63,8 @@ class Features:
     """Of the images' files, if they were read. Feature files don't store them."""
     regions: RegionStore | Float[np.ndarray, "images regions region_width"] | None = None
     approximate: bool = False
+    products: str | None = None
+    """The type in which approximate features were multiplied, such as int8."""
 
     @property
     def images(self) -> ImageFeatures:
@@ -79,7 +81,7 @@ class Features:
 def write_features(path: Path, features: Features) -> None:
     """Write an archive that `numpy.load` opens. Equal features give equal bytes."""
     about = {"version": FORMAT_VERSION, "encoder": features.encoder, "weights": features.weights}
-    about |= {"approximate": True} if features.approximate else {}
+    about |= {"approximate": True, "products": features.products} if features.approximate else {}
     arrays = {
         "names": np.array(features.names, dtype=str),
         "features": features.values,
@@ -104,7 +106,7 @@ class FeatureFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as archive:
-            self.encoder, self.weights, self.approximate = self._read_origin(archive)
+            self.encoder, self.weights, self.approximate, self.products = self._read_origin(archive)
             self.names = self._read_names(archive)
             shape = self._row_shape(archive, "features")
             self.width, self.has_vectors = shape[-1], len(shape) == 1
@@ -143,7 +145,9 @@ class FeatureFile:
                 f"{self.path}: the features of {enumerate_cases(faulty, most=3)} hold NaN or "
                 "infinity. Extract them again."
             )
-        return Features(names, values, self.encoder, self.weights, None, store, self.approximate)
+        return Features(
+            names, values, self.encoder, self.weights, None, store, self.approximate, self.products
+        )
 
     def _row_shape(self, archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
         with self._array(archive, key) as (_, header):
@@ -239,14 +243,19 @@ class FeatureFile:
                     shutil.copyfileobj(member, unpacked)
         return copy, 0
 
-    def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None, bool]:
+    def _read_origin(self, archive: zipfile.ZipFile) -> tuple[str | None, str | None, bool, Any]:
         if "simnet.npy" not in archive.namelist():
-            return None, None, False
+            return None, None, False, None
         about = json.loads(self._read_texts(archive, "simnet")[0])
         check_version(self.path, about.get("version"), FORMAT_VERSION)
         if not all(isinstance(about[key], str | None) for key in ("encoder", "weights")):
             raise ValueError("its encoder or weights are no text")
-        return about["encoder"], about["weights"], bool(about.get("approximate"))
+        return (
+            about["encoder"],
+            about["weights"],
+            bool(about.get("approximate")),
+            about.get("products"),
+        )
 
     def _read_names(self, archive: zipfile.ZipFile) -> tuple[str, ...]:
         names = self._read_texts(archive, "names")

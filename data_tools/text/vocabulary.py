@@ -82,10 +82,10 @@ class Vocabulary:
         return len(self.words)
 
     def __contains__(self, word: str) -> bool:
-        return word in self._numbers
+        return word in self.numbers
 
     def number_of(self, word: str) -> int | None:
-        return self._numbers.get(word)
+        return self.numbers.get(word)
 
     def encode(
         self, captions: Sequence[Sequence[str]], max_length: int
@@ -96,7 +96,7 @@ class Vocabulary:
         """
         targets = np.full((len(captions), max_length + 1), NO_WORD, np.int32)
         for row, caption in zip(targets, captions, strict=True):
-            numbers = [self._numbers.get(word, UNKNOWN) for word in caption[:max_length]]
+            numbers = [self.numbers.get(word, UNKNOWN) for word in caption[:max_length]]
             if len(caption) <= max_length:
                 numbers.append(END)
             row[: len(numbers)] = numbers
@@ -112,7 +112,7 @@ class Vocabulary:
         return words
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def numbers(self) -> dict[str, int]:
         # "<end>" in a user's caption is an unknown word, not the caption's end.
         return {word: n for n, word in enumerate(self.words) if n >= len(SPECIAL_WORDS)}
 

@@ -308,14 +308,17 @@ class ExportConfig(CommandConfig):
 
     COMMAND = "export"
     EXAMPLE = "simnet export runs/mine --out to-share"
-    COMMON = ("model", "out", "format", "data", "json")
+    COMMON = ("model", "out", "format", "fast", "data", "json")
 
     model: Annotated[Path, "positional"] = FINETUNE_OUT
     """A folder that pretrain, finetune or vqa train wrote."""
     out: Path = Path("export")
     """The folder for the copy and its card."""
-    format: Literal["simnet", "transformers"] = "simnet"
-    """transformers writes a fine-tuned vision-language model whole, for that library."""
+    format: Literal["simnet", "onnx", "transformers"] = "simnet"
+    """onnx writes a folder that captions without SimNet. transformers writes a fine-tuned
+    vision-language model whole, for that library."""
+    fast: bool = False
+    """With --format onnx: the encoder is smaller and quicker, and only approximate."""
     json: bool = False
     """Print one JSON document."""
     source: DataSource = field(default_factory=DataSource)

@@ -11,6 +11,9 @@ from PIL import Image
 from data_tools.io.images import SQUASH, Framing
 from data_tools.registry import Registry
 
+TRAINED = "trained with the model"
+"""In place of a fingerprint, for an encoder whose weights are in the model's own file."""
+
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 _HALVES = (0.5, 0.5, 0.5)
@@ -61,7 +64,7 @@ class EncoderSpec:
     framing: Framing = SQUASH
     vit: ViTConfig | None = None
     fast: bool = False
-    """The network sees a smaller picture, and a ViT also merges alike tokens."""
+    """A ViT then merges alike tokens."""
     scales_to_grid: bool = False
     """Fewer regions come from a smaller picture, where other encoders average them."""
 

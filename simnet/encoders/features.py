@@ -94,7 +94,8 @@ def load_features(
     digests = [digests[place] for place in kept]
     regions = _store(stored, digests, (grid**2, spec.region_width)) if grid else None
     origin = spec.name, checkpoint.fingerprint, digests
-    return Features(names, values[: len(kept)], *origin, regions, approximate=fast)
+    products = _fast_products(spec, precision) if fast else None
+    return Features(names, values[: len(kept)], *origin, regions, fast, products)
 
 
 def load_regions(
@@ -193,13 +194,20 @@ def cache_folder(
 ) -> Path:
     name = checkpoint.spec.name
     arithmetic = arithmetic_name(precision) if checkpoint.spec.vit else precision
-    maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.fingerprint}-{arithmetic}"
+    maker = f"{'vit' if is_vit_name(name) else name}-{checkpoint.content}-{arithmetic}"
     if checkpoint.spec.scales_to_grid:
         maker += f"-{checkpoint.spec.image_size}"
     if fast:
-        maker += "-fast"
+        maker += f"-fast-{_fast_products(checkpoint.spec, precision)}"
     maker += ENCODERS.code.get(name, "")  # a plug-in may have been edited
     return cache_dir() / kind / f"{maker}-v{_CACHE_VERSION}"
+
+
+def _fast_products(spec: EncoderSpec, precision: Precision) -> str:
+    from simnet.encoders.onnx.encoder import onnx_bits
+
+    bits = onnx_bits(spec, precision, fast=True)
+    return f"int{bits}" if bits else precision
 
 
 def arithmetic_name(precision: Precision) -> str:
@@ -278,7 +286,7 @@ def _encode(
     """
     from simnet.encoders.streaming import encode_each
 
-    encoder = checkpoint.load(precision, fast)
+    encoder = checkpoint.load(precision, fast, 0 if regions else len(copies))
     paths = [_image_path(copies[digest][0]) for digest in digests]
     noun = "image" if len(paths) == 1 else "images"
     say(f"Encoding {len(paths):,} {noun} with {encoder.spec.name}")

@@ -15,6 +15,7 @@ from simnet.encoders.layers import (
     Regions,
     as_regions,
     max_pool,
+    mean_pool,
 )
 
 
@@ -70,7 +71,7 @@ class AveragingUnit(Unit):
 
     def __call__(self, maps: Maps) -> Maps:
         # The mean commutes with a 1 x 1 convolution, after which there are far fewer channels.
-        return nnx.relu(self.bn(nnx.avg_pool(self.conv(maps), (3, 3), padding="SAME")))
+        return nnx.relu(self.bn(mean_pool(self.conv(maps), 3, 1, "SAME")))
 
 
 class Block35(nnx.Module):

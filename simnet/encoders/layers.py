@@ -23,8 +23,6 @@ Regions = Float[Array, "images regions region_width"]
 Pooled = Float[Array, "images feature_width"]
 Module = TypeVar("Module", bound=nnx.Module)
 
-_FAST_SCALE = 5 / 7  # half the pixels, and from 224 still a whole number of regions
-
 
 class Network(nnx.Module):
     """From pixels to features. `nnx.Param` selects all weights but the frozen statistics."""
@@ -51,9 +49,8 @@ class Network(nnx.Module):
     ) -> ImageFeatures:
         """The vector and, unless `grid` is 0, that many regions on a side from the same pass."""
         network, dtype = self.in_precision(dtype)
-        images = self._normalize(pixels, dtype)
-        last = network.quick_trunk(images) if self.spec.fast else network.trunk(images)
-        regions = _on_grid(self.regions_among(last).astype(jnp.float32), grid) if grid else None
+        last = network.trunk(self._normalize(pixels, dtype))
+        regions = on_grid(self.regions_among(last).astype(jnp.float32), grid) if grid else None
         return ImageFeatures(network.pool(last).astype(jnp.float32), regions)
 
     def in_precision(self, dtype: DTypeLike) -> tuple["Network", DTypeLike]:
@@ -63,11 +60,6 @@ class Network(nnx.Module):
     def trunk(self, images: Maps) -> Regions:
         raise NotImplementedError
 
-    def quick_trunk(self, images: Maps) -> Regions:
-        """For `--fast`: an approximation, with about half the arithmetic."""
-        smaller = resized(images, round(_FAST_SCALE * images.shape[1]))
-        return _on_grid(self.trunk(smaller), self.spec.finest_grid).astype(images.dtype)
-
     def regions_among(self, tokens: Regions) -> Regions:
         """Those of the trunk's outputs that have a place in the picture."""
         return tokens
@@ -76,7 +68,9 @@ class Network(nnx.Module):
         return regions.mean(axis=1, dtype=jnp.float32)
 
     def _normalize(self, pixels: UInt8[Array, "images size size 3"], dtype: DTypeLike) -> Maps:
-        mean, deviation = jnp.array([self.spec.mean, self.spec.deviation]).reshape(2, 1, 1, 1, 3)
+        # ONNX Runtime is slow to broadcast three numbers, so they are repeated along a row.
+        colours = np.array([self.spec.mean, self.spec.deviation], np.float32).reshape(2, 1, 1, 1, 3)
+        mean, deviation = colours.repeat(pixels.shape[2], axis=3)
         return ((pixels / 255 - mean) / deviation).astype(dtype)
 
 
@@ -166,21 +160,24 @@ def along_channels(vector: Float[Array, " channels"], like: Float[Array, "..."])
 
 
 def max_pool(maps: Maps, window: int, padding: int = 0) -> Maps:
-    """With stride 2."""
-    return nnx.max_pool(maps, (window, window), (2, 2), [(padding, padding)] * 2)
+    """With stride 2, after a ReLU. The converter to ONNX takes no padding in the pool itself."""
+    if padding:
+        maps = jnp.pad(maps, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    return nnx.max_pool(maps, window_shape=(window, window), strides=(2, 2))
 
 
-def resized(images: Maps, side: int) -> Maps:
-    return jax.image.resize(images, (len(images), side, side, 3), "cubic")
+def mean_pool(maps: Maps, window: int, stride: int, padding: str = "VALID") -> Maps:
+    return nnx.avg_pool(maps, window_shape=(window,) * 2, strides=(stride,) * 2, padding=padding)
 
 
 def as_regions(maps: Maps) -> Regions:
     return maps.reshape(len(maps), -1, maps.shape[-1])
 
 
-def _on_grid(regions: Regions, grid: int) -> Regions:
+def on_grid(regions: Regions, grid: int) -> Regions:
     """Each new region is the mean of the old ones under it, by the area that they share."""
-    side = math.isqrt(regions.shape[1])
+    if (side := math.isqrt(regions.shape[1])) == grid:
+        return regions
     shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(1)
     square = regions.reshape(len(regions), side, side, -1)
     return as_regions(jnp.einsum("ay,bx,nyxc->nabc", shares, shares, square, precision="highest"))

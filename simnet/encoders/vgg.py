@@ -4,7 +4,16 @@ import jax.numpy as jnp
 from flax import nnx
 
 from simnet.encoders.catalog import EncoderSpec
-from simnet.encoders.layers import Conv, Maps, Network, Pooled, Regions, as_regions, max_pool
+from simnet.encoders.layers import (
+    Conv,
+    Maps,
+    Network,
+    Pooled,
+    Regions,
+    as_regions,
+    max_pool,
+    mean_pool,
+)
 
 # Each stage's width, and its convolutions' numbers in the checkpoint, which counts ReLUs and pools.
 _STAGES = (
@@ -57,7 +66,7 @@ class MultilayerVGG16(VGG16):
 
     def trunk(self, images: Maps) -> Regions:
         *_, third, fourth, fifth = self.stages(images)
-        lower = (nnx.avg_pool(maps, (n, n), (n, n)) for maps, n in ((fourth, 2), (third, 4)))
+        lower = (mean_pool(maps, n, n) for maps, n in ((fourth, 2), (third, 4)))
         return as_regions(jnp.concatenate([fifth, *lower], axis=3))
 
     def regions_among(self, tokens: Regions) -> Regions:

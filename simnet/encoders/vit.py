@@ -4,7 +4,6 @@ SigLIP pools its patches by attention. The others add a class token, and take it
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
+from simnet.encoders.attention import attend
 from simnet.encoders.catalog import EncoderSpec, ViTConfig
 from simnet.encoders.layers import (
     Conv,
@@ -27,7 +27,6 @@ from simnet.encoders.layers import (
     along_channels,
     as_regions,
     parameter,
-    resized,
     with_packed_layers,
 )
 from simnet.encoders.merging import Groups, merge
@@ -36,9 +35,6 @@ Tokens = Float[Array, "images _tokens width"]
 Keys = Float[Array, "images _tokens head_width"]
 Sizes = Float[Array, "images _tokens"]
 
-_FAST_SCALE = 11 / 14  # with late merging, this harmed SigLIP least at half the arithmetic
-_MOST_LOGITS = 2**21  # for more in one image, a CPU takes its heads one by one
-
 
 def _swiglu(x: Array) -> Array:
     gate, value = jnp.split(x, 2, axis=-1)
@@ -46,9 +42,10 @@ def _swiglu(x: Array) -> Array:
 
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": partial(nnx.gelu, approximate=False),
-    "gelu_new": partial(nnx.gelu, approximate=True),
-    "gelu_pytorch_tanh": partial(nnx.gelu, approximate=True),
+    # These are looked up late, so that the converter to ONNX can put its own in their place.
+    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+    "gelu_new": lambda x: jax.nn.gelu(x, approximate=True),
+    "gelu_pytorch_tanh": lambda x: jax.nn.gelu(x, approximate=True),
     "quick_gelu": lambda x: x * nnx.sigmoid(1.702 * x),
     "relu": nnx.relu,
     "swiglu": _swiglu,
@@ -89,10 +86,6 @@ class ViT(Network):
             return encoder(parts["pre_layrnorm"](tokens))
         return parts["post_layernorm"](encoder(tokens))
 
-    def quick_trunk(self, images: Maps) -> Tokens:
-        patch = self.config.patch_size
-        return self.trunk(resized(images, patch * round(_FAST_SCALE * (images.shape[1] // patch))))
-
     def regions_among(self, tokens: Tokens) -> Regions:
         return tokens if self.config.family == "siglip" else tokens[:, 1:]
 
@@ -111,9 +104,6 @@ class VisionTower(ViT):
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__(spec)
         del self.vision_model["head"]
-
-    def quick_trunk(self, images: Maps) -> Tokens:
-        return self.trunk(images)  # it only merges tokens, since the grid has settled its size
 
     def regions_among(self, tokens: Tokens) -> Regions:
         side, joined = self.spec.region_grid, self.spec.patches_in_region
@@ -213,14 +203,14 @@ class SelfAttention(nnx.Module):
         self.q_proj, self.k_proj, self.v_proj = (
             Dense(width, width, config.qkv_bias) for _ in range(3)
         )
-        self.out_proj = Dense(width, width)
+        self.out_proj, self.attend = Dense(width, width), attend
 
     def __call__(self, tokens: Tokens, wanted: slice, sizes: Sizes | None) -> tuple[Tokens, Keys]:
         """The output, and the keys' mean over heads. `sizes` weights tokens that were merged."""
         projected = self.q_proj(tokens[:, wanted]), self.k_proj(tokens), self.v_proj(tokens)
         queries, keys, values = (x.reshape(*x.shape[:2], self.heads, -1) for x in projected)
         dtype = self.q_proj.kernel.dtype if isinstance(self.q_proj, PackedDense) else keys.dtype
-        mixed = _attend(queries, keys, values, None if sizes is None else jnp.log(sizes), dtype)
+        mixed = self.attend(queries, keys, values, None if sizes is None else jnp.log(sizes), dtype)
         return self.out_proj(mixed.reshape(projected[0].shape)), keys.mean(axis=2)
 
 
@@ -267,38 +257,6 @@ class LayerNorm(nnx.Module):
 
 def _scaled(tokens: Tokens, scale: nnx.Param | None) -> Tokens:
     return tokens if scale is None else tokens * along_channels(scale[...], tokens)
-
-
-def _attend(
-    queries: Float[Array, "images wanted heads width"],
-    keys: Float[Array, "images tokens heads width"],
-    values: Float[Array, "images tokens heads width"],
-    bias: Float[Array, "images tokens"] | None,
-    dtype: DTypeLike,
-) -> Float[Array, "images wanted heads width"]:
-    """The products are in `dtype`."""
-    if jax.default_backend() != "cpu":
-        bias = None if bias is None else bias[:, None, None, :]
-        narrowed = queries.astype(dtype), keys.astype(dtype), values.astype(dtype)
-        return jax.nn.dot_product_attention(*narrowed, bias).astype(queries.dtype)
-    multiply = partial(jnp.matmul, preferred_element_type="f4")
-    fits = queries.shape[1] * keys.shape[1] * keys.shape[2] <= _MOST_LOGITS
-
-    def of_one_image(parts: tuple[Any, ...]) -> Array:
-        def of_one_head(head: list[Array]) -> Array:
-            query, key, value = head
-            logits = multiply((query * query.shape[1] ** -0.5).astype(dtype), key.T.astype(dtype))
-            logits = logits if bias is None else logits + parts[3][None, :]
-            weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
-            mixed = multiply(weights.astype(dtype), value.astype(dtype))
-            return mixed / weights.sum(axis=1, keepdims=True)
-
-        heads = [part.swapaxes(0, 1) for part in parts[:3]]
-        mixed = jax.vmap(of_one_head)(heads) if fits else jax.lax.map(of_one_head, heads)
-        return mixed.swapaxes(0, 1)
-
-    # So few logits stay in the cache, which makes this over twice as quick as JAX's own.
-    return jax.lax.map(of_one_image, (queries, keys, values, bias)).astype(queries.dtype)
 
 
 def _nearest(old: int, new: int) -> Float[np.ndarray, "new old"]:

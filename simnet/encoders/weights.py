@@ -3,6 +3,7 @@
 import shlex
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +12,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from data_tools.errors import InputError
-from data_tools.io.storage import check_utf8, fingerprint
+from data_tools.io.storage import cache_dir, check_utf8, fingerprint
 from data_tools.io.tensor_files import Tensors
-from simnet.encoders.catalog import VGG16, EncoderSpec
+from simnet.encoders.catalog import TRAINED, VGG16, EncoderSpec
 from simnet.encoders.hub import (
     HubError,
     cached_snapshots,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from simnet.encoders.loading import Encoder
 
 HUB_FILE = "model.safetensors"
+_GRAPH_VERSION = 1  # raise it when a network, or its conversion to ONNX, changes
 _FETCH_BY_HAND = f"You can fetch {HUB_FILE} elsewhere, and pass it as --encoder-weights."
 ONE_FILE = (
     "If the model comes as a pickle or in several files, load it with transformers and call "
@@ -80,19 +82,33 @@ class Checkpoint:
             parts += [astuple(spec.vit), pictures]
         return cls(spec, path, tensors, fingerprint(*parts))
 
+    @property
+    def content(self) -> str:
+        """What the cache knows it by. A trained encoder's `fingerprint` stands for any run's."""
+        if self.fingerprint != TRAINED:
+            return self.fingerprint
+        return Checkpoint.of(self.spec, self.path, self.tensors).fingerprint
+
     def at_grid(self, grid: int) -> "Checkpoint":
         return replace(self, spec=self.spec.at_grid(grid))
 
-    def load(self, precision: Precision, fast: bool = False) -> "Encoder":
+    def load(self, precision: Precision, fast: bool = False, images: int = 0) -> "Encoder":
+        """In the runtime that is quickest for a data set with that many images."""
         from simnet.encoders.loading import Encoder, FunctionEncoder
         from simnet.encoders.networks import build_network
+        from simnet.encoders.onnx.encoder import OnnxEncoder, onnx_bits
 
         if callable(self.spec.network):
             if fast:
                 raise InputError(f"The encoder {self.spec.name} is a function. Leave --fast out.")
             return FunctionEncoder(self.spec)
         checkpoint = replace(self, spec=replace(self.spec, fast=fast))
-        return Encoder(build_network(checkpoint), self.fingerprint, precision)
+        build = partial(build_network, checkpoint)
+        if bits := onnx_bits(self.spec, precision, fast, images):
+            name = fingerprint(_GRAPH_VERSION, repr(checkpoint.spec), self.content, bits)
+            folder = cache_dir() / "graphs" / name
+            return OnnxEncoder(checkpoint.spec, self.fingerprint, bits, build, folder)
+        return Encoder(build(), self.fingerprint, precision)
 
 
 def load_encoder(

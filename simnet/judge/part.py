@@ -4,23 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import numpy as np
 import scipy
-from jaxtyping import Float, Float32, Int32
+from jaxtyping import Float, Float32, Int, Int32
 
 from data_tools.io.tensor_files import Tensors
 from data_tools.metrics.frequencies import SCALE
 from data_tools.text.batching import Capacity
-from data_tools.text.vocabulary import TextConfig, Vocabulary
+from data_tools.text.vocabulary import END, NO_WORD, UNKNOWN, TextConfig, Vocabulary
 from simnet.config.decoding import SearchConfig
 from simnet.config.model import ModelConfig
-from simnet.models.tokenizers import ImageCaptions, Tokenizer
+from simnet.models.tokenizers import ImageCaptions, Tokenizer, WordTokenizer
+from simnet.parts.arrays import largest, namespace
+from simnet.parts.candidates import Candidates, Tokens, as_numbers, word_numbers
 from simnet.parts.model import Model, arrays_of, under
-from simnet.parts.roles import Candidates, CaptionScores, Evidence, Images, Reranker
-from simnet.retrieval.phrases import PhraseList, Phrases
+from simnet.parts.roles import CaptionScores, Evidence, Images, Reranker
+from simnet.retrieval.phrases import PhraseList, Phrases, captions_at_a_time
 
 if TYPE_CHECKING:
     from simnet.judge.network import JudgedCaptions, JudgeNetwork
@@ -30,7 +32,7 @@ _LARGE = ("head.image.kernel", "head.phrases.kernel")
 
 
 class Judge(Reranker, Evidence):
-    KIND = "judge"
+    KIND, IS_TRACEABLE = "judge", True
     SEARCH_SETTINGS = SEARCH_WEIGHTS = ("judge_weight",)
     RERANKING_WEIGHT = "judge_weight"
 
@@ -39,7 +41,7 @@ class Judge(Reranker, Evidence):
         self._text = msgspec.convert(config["text"], TextConfig)
         self._shape = msgspec.convert(config["model"], ModelConfig)
         listed = PhraseList(*(arrays[f"phrases.{name}"] for name in PhraseList._fields))
-        vocabulary = Vocabulary(tuple(config["vocabulary"]))
+        self._vocabulary = vocabulary = Vocabulary(tuple(config["vocabulary"]))
         self.phrases = Phrases(listed, int(arrays["images"]), vocabulary)
 
     @classmethod
@@ -66,7 +68,7 @@ class Judge(Reranker, Evidence):
         return search.judge_weight * self.score(images, captions)
 
     def evidence(self, images: Images, captions: Candidates) -> CaptionScores:
-        return np.log(self.score(images, captions) + 0.1)
+        return namespace(images.vectors).log(self.score(images, captions) + 0.1)
 
     def shareable(self, is_read_by_decoder: bool) -> "Judge":
         """It lists only phrases that may be shared."""
@@ -82,9 +84,13 @@ class Judge(Reranker, Evidence):
         """Each caption's scores against references that it is not shown, from 0 to 1."""
         from simnet.judge.network import JudgedImages
 
-        count, each = len(captions), len(captions[0])
-        words = [[self._text.tokenize(caption) for caption in own] for own in captions]
-        table, found = self.table(ImageCaptions(captions, words), is_padded=True), []
+        if isinstance(captions, Tokens):
+            table = self._table_of_tokens(captions)
+        else:
+            words = [[self._text.tokenize(caption) for caption in own] for own in captions]
+            table = self.table(ImageCaptions(captions, words), is_padded=True)
+        count, found = len(images.vectors), []
+        each = len(table.targets) // count
         size = min(1 << (count - 1).bit_length(), max(1, _CAPTIONS_AT_A_TIME // each))
         for start in range(0, count, size):
             rows = np.minimum(np.arange(start, start + size), count - 1)
@@ -92,7 +98,8 @@ class Judge(Reranker, Evidence):
             seen = JudgedImages(images.decoder_input(rows), images.vectors[rows].astype("f4"))
             batch = type(table)(*(column[own] for column in table))
             found.append(_compiled()(self._network, seen, batch, self._tokenizer.start))
-        return np.concatenate(found).reshape(-1, each, len(self.config["outputs"]))[:count]
+        scores = namespace(images.vectors).concatenate(found)
+        return scores.reshape(-1, each, len(self.config["outputs"]))[:count]
 
     def table(self, captions: ImageCaptions, is_padded: bool = False) -> "JudgedCaptions":
         """With `is_padded`, its widths are the same for most captions, and so is compiled code."""
@@ -102,8 +109,36 @@ class Judge(Reranker, Evidence):
         targets = self._tokenizer.table(captions).targets
         steps = self._tokenizer.max_length + 1 if is_padded else targets.shape[1]
         targets = np.pad(targets, ((0, 0), (0, steps - targets.shape[1])), constant_values=-1)
-        listed = heaviest(self.phrases.of_captions(rows), 4 * self._text.max_length)
-        return JudgedCaptions(targets, *listed, np.array(list(map(len, rows)), np.float32))
+        words = as_numbers(rows, self._vocabulary.numbers, len(self._vocabulary))
+        return JudgedCaptions(targets, *self._measured(words))
+
+    def _table_of_tokens(self, captions: Tokens) -> "JudgedCaptions":
+        """The tower of a model with tokens that are words has such tokens too."""
+        from simnet.judge.network import JudgedCaptions
+
+        xp, own = namespace(captions.ids), cast(WordTokenizer, self._tokenizer).vocabulary
+        ids, words = (
+            word_numbers(captions, self._text, each.numbers, len(each)).reshape(
+                -1, captions.ids.shape[2]
+            )
+            for each in (own, self._vocabulary)
+        )
+        steps = self._tokenizer.max_length + 1
+        ids = xp.pad(ids, ((0, 0), (0, steps)), constant_values=NO_WORD)[:, :steps]
+        place, length = np.arange(steps)[None, :], (ids != NO_WORD).sum(axis=1, keepdims=True)
+        targets = xp.where(place == steps - 1, NO_WORD, xp.where(ids >= len(own), UNKNOWN, ids))
+        return JudgedCaptions(xp.where(place == length, END, targets), *self._measured(words))
+
+    def _measured(self, words: Int[Any, "captions length"]) -> list[Any]:
+        """Each caption's heaviest phrases, numbered from 1, their weights, and its length."""
+        xp, most, blocks = namespace(words), self._text.max_length, []
+        words = xp.pad(words, ((0, 0), (0, max(most - words.shape[1], 0))), constant_values=NO_WORD)
+        for start in range(0, len(words), size := captions_at_a_time(words.shape[1])):
+            columns, weights = self.phrases.of_captions(words[start : start + size])
+            best = largest(weights, 4 * most)
+            blocks.append([xp.take_along_axis(x, best, axis=1) for x in (columns + 1, weights)])
+        listed = map(xp.concatenate, zip(*blocks, strict=True))
+        return [*listed, (words != NO_WORD).sum(axis=1).astype("f4")]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -12,11 +12,11 @@ from data_tools.datasets import Example
 from data_tools.errors import InputError
 from data_tools.io.images import load_image
 from simnet.config.commands import FinetuneConfig
-from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.catalog import TRAINED, EncoderSpec
 from simnet.encoders.layers import Network
 from simnet.encoders.networks import build_network
 from simnet.encoders.vit_configs import find_encoder
-from simnet.parts.model import TRAINED, Model
+from simnet.parts.model import Model
 from simnet.saved.features import checkpoint_for
 
 

@@ -1,7 +1,7 @@
 """How far a caption can be trusted, calibrated on validation images.
 
-It is the chance that the caption's CIDEr is at least the validation median, times the picture's
-familiarity: a decoder is often sure of itself on pictures that it knows nothing about.
+It is the chance that the caption is good, times the picture's familiarity: a decoder is often sure
+of itself on pictures that it knows nothing about.
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from data_tools.io.tensor_files import Tensors
-from data_tools.quadruples.clustering import unit_length
+from simnet.parts.arrays import namespace, unit_length
+from simnet.parts.candidates import Candidates
 from simnet.parts.logistic import fit_logistic, sigmoid
 from simnet.parts.prototypes import Prototypes
 from simnet.parts.roles import (
     FEWEST_IMAGES_TO_SHARE,
-    Candidates,
     CaptionScores,
     Evidence,
     Images,
@@ -44,15 +44,15 @@ class Judgement(NamedTuple):
 
 def uncalibrated(written: Written) -> Judgement:
     """For a model without a `Confidence`: the geometric mean of the tokens' probabilities."""
-    total = np.asarray(written.log_probability, np.float64).clip(-1e3)
-    return Judgement(np.exp(total / (written.lengths + 1)), np.ones(len(total), bool))
+    total = written.log_probability.astype(float).clip(-1e3)
+    return Judgement(namespace(total).exp(total / (written.lengths + 1)), np.ones(len(total), bool))
 
 
 class Confidence(Part):
     """Its config names the parts whose evidence it was calibrated with."""
 
     KIND = "confidence"
-    IS_INHERITED = False
+    IS_INHERITED, IS_TRACEABLE = False, True
 
     @classmethod
     def fit(
@@ -102,7 +102,7 @@ def _nearness(arrays: Tensors, features: Vectors) -> Float[np.ndarray, " images"
 def _signals(
     images: Images, written: Written, evidence: Mapping[str, Evidence]
 ) -> Float[np.ndarray, "images captions signals"]:
-    total = np.asarray(written.log_probability, np.float64).clip(-1e3)
-    signals = [np.ones_like(total), total / (written.lengths + 1), total]
+    total = written.log_probability.astype(float).clip(-1e3)
+    signals = [namespace(total).ones_like(total), total / (written.lengths + 1), total]
     signals += [part.evidence(images, written.captions) for part in evidence.values()]
-    return np.stack(signals, axis=2)
+    return namespace(total).stack(signals, axis=2)

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
+from simnet.parts.arrays import namespace
+
 _RIDGE, _NEWTON_STEPS = 2.0, 10
 
 
@@ -25,4 +27,4 @@ def fit_logistic(
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(x / 2)
+    return 0.5 + 0.5 * namespace(x).tanh(x / 2)

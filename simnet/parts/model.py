@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 PRETRAINED, CAPTIONER = "pretrained", "captioner"
 TOWER, ENCODER = "tower", "encoder"
 """The names of the decoder's and a trained encoder's arrays begin so."""
-TRAINED = "trained with the model"
-"""In place of a fingerprint, for an encoder whose weights are in the model's own file."""
 ENCODER_BESIDE = "./encoder"
 """The name of an encoder that an export has in a folder of its own."""
 

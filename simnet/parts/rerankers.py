@@ -1,7 +1,7 @@
 """Rerankers that plug-ins register as plain functions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -10,7 +10,8 @@ from data_tools.errors import InputError
 from data_tools.registry import Registry
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import SearchConfig
-from simnet.parts.roles import Candidates, CaptionScores, Images, Part, Reranker, TrainingSet
+from simnet.parts.candidates import Candidates, Texts
+from simnet.parts.roles import CaptionScores, Images, Part, Reranker, TrainingSet
 
 
 class RerankedImage(NamedTuple):
@@ -40,7 +41,8 @@ class RegisteredReranker(Reranker):
 
     def rerank(self, images: Images, captions: Candidates, search: SearchConfig) -> CaptionScores:
         name, rows = self.config["name"], []
-        for features, source, own in zip(images.features, images.sources, captions, strict=True):
+        texts = cast(Texts, captions)
+        for features, source, own in zip(images.features, images.sources, texts, strict=True):
             scores = np.asarray(RERANKERS[name](RerankedImage(features, source), list(own)), float)
             if scores.shape != (len(own),) or not np.isfinite(scores).all():
                 raise InputError(

@@ -13,14 +13,13 @@ from data_tools.text.vocabulary import TextConfig
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import SearchConfig
 from simnet.models.tokenizers import ImageCaptions, Tokenizer
+from simnet.parts.candidates import Candidates
 
 FEWEST_IMAGES_TO_SHARE = 5
 """A shared model holds no phrase, and no mean of vectors, that fewer training images stand for."""
 
 Vectors = Float[np.ndarray, "images width"]
 CaptionScores = Float[np.ndarray, "images captions"]
-Candidates = Sequence[Sequence[str]]
-"""Equally many captions for each image."""
 Keywords = tuple[str, ...]
 
 
@@ -58,6 +57,8 @@ class Part(ABC):
     KIND: ClassVar[str]
     IS_INHERITED: ClassVar[bool] = True
     """Whether a run that starts from this model keeps the part."""
+    IS_TRACEABLE: ClassVar[bool] = False
+    """Whether its roles also compute with JAX's arrays, which an export to ONNX needs."""
     SEARCH_SETTINGS: ClassVar[tuple[str, ...]] = ()
     """Those that mean nothing to a model without such a part."""
     SEARCH_WEIGHTS: ClassVar[tuple[str, ...]] = ()

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Float32
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import NO_WORD, SPECIAL_WORDS, UNKNOWN
 from simnet.config.commands import FinetuneConfig
+from simnet.parts.arrays import namespace
 from simnet.parts.prototypes import Prototypes
 from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Part, TrainingSet, Vectors
 from simnet.retrieval.neighbours import embed
@@ -19,6 +20,8 @@ from simnet.retrieval.phrases import Expected
 from simnet.retrieval.predictor import PhrasePredictor, describe_text, word_prior
 
 MOST_PHRASES, _TOPICS = 12_000, 256  # 6 MB
+FEWEST_LINES_TO_GROUP = 1000
+"""With as many lines of text, a `TextIndex` takes its place."""
 # These were chosen on Flickr8k's validation images.
 _RIDGE = 1.0
 _PHOTOGRAPH_WEIGHT = 8  # beside a line of text, whose vector only stands in for a photograph's
@@ -35,7 +38,7 @@ class KnownImages(NamedTuple):
 
 
 class DistilledIndex(PhrasePredictor):
-    KIND = "distilled index"
+    KIND, IS_TRACEABLE = "distilled index", True
     SEARCH_SETTINGS = tuple(n for n in PhrasePredictor.SEARCH_SETTINGS if n != "neighbours")
 
     @classmethod
@@ -74,7 +77,8 @@ class DistilledIndex(PhrasePredictor):
 
     @classmethod
     def requested(cls, config: FinetuneConfig, training: TrainingSet) -> dict[str, Part]:
-        return {"index": cls.fit(training)} if config.index == "distilled" else {}
+        is_due = config.index == "distilled" and training.text_lines < FEWEST_LINES_TO_GROUP
+        return {"index": cls.fit(training)} if is_due else {}
 
     def settings(self) -> dict[str, Any]:
         return {"index": "distilled"}
@@ -111,7 +115,7 @@ class DistilledIndex(PhrasePredictor):
     def describe(self, vectors: Vectors) -> Float32[np.ndarray, "images topics+words"]:
         latent = self._latent(vectors)
         prior = word_prior(self._predict("shares", latent), self.arrays["usual_shares"])
-        return np.hstack([self._predict("input", latent), prior], dtype=np.float32)
+        return namespace(latent).hstack([self._predict("input", latent), prior], dtype=np.float32)
 
     def describe_training(self, vectors: Vectors) -> "_Described":
         return _Described(self, vectors)
@@ -170,11 +174,11 @@ def reduced_rank_regression(
 def _curved_kernel(rows: Vectors, prototypes: Vectors) -> Float32[np.ndarray, "rows prototypes"]:
     """exp(sharpness (cos - 1)), less its constant and its linear term."""
     scaled = _SHARPNESS * (rows @ prototypes.T)
-    return (np.expm1(scaled) - scaled) * np.float32(np.exp(-_SHARPNESS))
+    return (namespace(rows).expm1(scaled) - scaled) * np.float32(np.exp(-_SHARPNESS))
 
 
 def _with_kernel(rows: Vectors, prototypes: Vectors) -> Vectors:
-    return np.hstack([rows, _curved_kernel(rows, prototypes)])
+    return namespace(rows).hstack([rows, _curved_kernel(rows, prototypes)])
 
 
 def _used_words(phrases: np.ndarray, vocabulary_size: int) -> Bool[np.ndarray, " words"]:

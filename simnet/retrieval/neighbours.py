@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Float32, Int
 
-from data_tools.quadruples.clustering import unit_length
+from simnet.parts.arrays import in_blocks, namespace, solve_definite, unit_length
 
 FeatureRows = Float[np.ndarray, "images width"]
 
@@ -112,12 +112,12 @@ def _ridge_solution(gram: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 def embed(features: FeatureRows, mean: np.ndarray, projection: np.ndarray | None) -> FeatureRows:
     """Unit-length rows. Without a projection, their products are the centred cos."""
-    width = features.shape[1] if projection is None else projection.shape[1]
-    result = np.empty((len(features), width), np.float32)
-    for some in _blocks(np.arange(len(features)), _BLOCK):
-        centred = unit_length(features[some] - mean[None, :])
-        result[some] = centred if projection is None else unit_length(centred @ projection)
-    return result
+
+    def embedded(some: FeatureRows) -> FeatureRows:
+        centred = unit_length(some - mean[None, :])
+        return centred if projection is None else unit_length(centred @ projection)
+
+    return in_blocks(embedded, features, _BLOCK)
 
 
 def find_neighbours(
@@ -153,12 +153,13 @@ def kriging_weights(
 
     Near copies share one vote, and a negative weight takes out what only that neighbour shows.
     """
+    xp = namespace(query)
     among, to_query = (
-        np.exp(kernel.sharpness * (neighbours @ x - 1)) for x in (neighbours.T, query)
+        xp.exp(kernel.sharpness * (neighbours @ x - 1)) for x in (neighbours.T, query)
     )
-    among[np.diag_indices_from(among)] += kernel.ridge
-    sides = np.stack([to_query, np.ones_like(to_query)], axis=1)
-    weights, level = scipy.linalg.cho_solve(scipy.linalg.cho_factor(among), sides).T
+    among += kernel.ridge * np.eye(len(among), dtype=np.float32)
+    sides = xp.stack([to_query, xp.ones_like(to_query)], axis=1)
+    weights, level = solve_definite(among, sides).T
     return weights + level * (1 - weights.sum()) / level.sum()
 
 

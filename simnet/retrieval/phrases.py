@@ -6,8 +6,7 @@ penalty on length. Being linear, it can be averaged over images before any capti
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -17,6 +16,10 @@ from data_tools.metrics import keys
 from data_tools.metrics.corpus import ORDERS, Corpus
 from data_tools.metrics.frequencies import SCALE, count_frequencies, rarities
 from data_tools.text.vocabulary import NO_WORD, UNKNOWN, Vocabulary
+from simnet.config.decoding import MAX_BEAM_SIZE
+from simnet.parts.arrays import in_blocks, namespace
+
+_MOST_PAIRS = 2**20
 
 Expected: TypeAlias = "scipy.sparse.csr_array | np.ndarray"
 """The phrase vector that is predicted for each image, as images x phrases."""
@@ -124,30 +127,67 @@ class Phrases:
         vectors = scipy.sparse.csr_array((weights, places), shape)
         return mean_by_image(vectors, captions.image_starts)
 
-    def of_captions(self, captions: Sequence[Sequence[str]]) -> "scipy.sparse.csr_array":
-        """For captions that are to be scored: a phrase counts once, however often it comes."""
-        # `Corpus.index` would drop the token for a space, which the listed phrases have.
-        numbers = {word: n for n, word in enumerate(dict.fromkeys(chain(*captions)))}
-        words = np.array([numbers[word] for word in chain(*captions)], np.int32)
-        corpus = Corpus(list(numbers), words, np.cumsum([0, *map(len, captions)]))
-        weights, *places = self._vectors(corpus, once=True)
-        return scipy.sparse.csr_array((weights, places), (len(captions), len(self.listed.words)))
+    def of_captions(
+        self, words: Int[Any, "captions length"]
+    ) -> tuple[Int[Any, "captions places"], Float[Any, "captions places"]]:
+        """The column and the weight of the phrase that ends at each word, for each order.
+
+        These captions are to be scored, so a phrase counts once, however often it comes. The
+        column is -1 and the weight 0 where there is no listed phrase.
+        """
+        xp, length = namespace(words), words.shape[1]
+        padded = xp.pad(words, ((0, 0), (ORDERS - 1, 0)), constant_values=NO_WORD)
+        windows = xp.stack([padded[:, n : n + length] for n in range(ORDERS)], axis=2)
+        is_inside = np.tri(ORDERS, dtype=bool)[None, :, None, ::-1]
+        phrases = xp.where(is_inside, windows[:, None], NO_WORD)
+        is_whole = ((phrases != NO_WORD) == is_inside).all(axis=3)
+        is_same = (phrases[:, :, :, None] == phrases[:, :, None]).all(axis=4)
+        is_same &= is_whole[:, :, None]
+        columns = self._columns(phrases)
+        rarity = xp.asarray(self._rarity, "f4")[columns] * is_whole
+        norms = xp.sqrt((is_same.sum(axis=3, dtype="f4") * rarity**2).sum(axis=2, keepdims=True))
+        is_repeat = (is_same & np.tri(length, k=-1, dtype=bool)[None, None]).any(axis=3)
+        counts = is_whole & ~is_repeat & (columns >= 0)
+        found = xp.where(counts, columns, -1), rarity * counts / norms.clip(1e-9)
+        return found[0].reshape(len(words), -1), found[1].reshape(len(words), -1)
 
     def agreement(
-        self, captions: Sequence[Sequence[str]], expected: Expected
-    ) -> Float[np.ndarray, "images captions"]:
-        """Each caption's CIDEr against its image's row of `expected`.
+        self, words: Int[Any, "images captions length"], expected: Expected
+    ) -> Float[Any, "images captions"]:
+        """Each caption's CIDEr against its image's row of `expected`."""
+        images, count, length = words.shape
 
-        Each image has equally many captions, in consecutive places.
-        """
-        images, count = expected.shape[0], len(captions) // expected.shape[0]
-        entries = self.of_captions(captions).tocoo()
-        weights, (owners, columns) = entries.data, entries.coords
-        products = weights * expected[owners // count, columns] if len(weights) else []
-        sums = np.bincount(owners, products, images * count)
+        def of_some(rows: Any) -> Any:
+            columns, weights = self.of_captions(rows[:, 1:])
+            shares = expected[rows[:, 0].repeat(columns.shape[1]), columns.clip(0).ravel()]
+            return (weights * shares.reshape(weights.shape)).sum(axis=1)
+
+        if not len(self.listed.words):
+            return np.zeros((images, count), np.float32)
+        owners = np.arange(images, dtype=np.int32).repeat(count)[:, None]
+        rows = namespace(words).hstack([owners, words.reshape(-1, length)])
+        sums = in_blocks(of_some, rows, captions_at_a_time(length))
         return sums.reshape(images, count) * SCALE / ORDERS
 
-    def _vectors(self, corpus: Corpus, once: bool = False) -> list[np.ndarray]:
+    def _columns(self, phrases: Int[Any, "*shape 4"]) -> Int[Any, "*shape"]:
+        """By a binary search. It is -1 for a phrase that is not listed."""
+        xp = namespace(phrases)
+        listed, columns = map(xp.asarray, self._in_order)
+        place, precedence = xp.zeros_like(phrases[..., 0]), 2 ** np.arange(ORDERS, dtype="i4")[::-1]
+        for power in reversed(range(len(listed).bit_length())):
+            later = xp.minimum(place + 2**power, len(listed) - 1)
+            is_reached = (xp.sign(phrases - listed[later]) * precedence).sum(axis=-1) >= 0
+            place = xp.where(is_reached, later, place)
+        return xp.where((listed[place] == phrases).all(axis=-1), columns[place], -1)
+
+    @cached_property
+    def _in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The phrases and their columns, after an empty one, so that there is always a first."""
+        words = np.pad(self.listed.words, ((1, 0), (0, 0)), constant_values=NO_WORD)
+        order = np.lexsort(words.T[::-1]).astype(np.int32)
+        return words[order].astype(np.int32), order - 1
+
+    def _vectors(self, corpus: Corpus) -> list[np.ndarray]:
         """Weights, with the caption and the phrase of each.
 
         Each order has unit length, before unlisted phrases are left out.
@@ -159,6 +199,10 @@ class Phrases:
             columns = column_of[keys.find(sorted_keys, bags.keys)][bags.ngrams]
             weights = bags.counts * self._rarity[columns]
             weights /= np.sqrt(np.bincount(owners, weights**2, count)).clip(1e-9)[owners]
-            weights /= bags.counts if once else 1
             parts.append([each[columns >= 0] for each in (weights, owners, columns)])
         return list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def captions_at_a_time(length: int) -> int:
+    """For `Phrases.of_captions`, which compares all pairs of a caption's phrases."""
+    return max(MAX_BEAM_SIZE, _MOST_PAIRS // length**2)

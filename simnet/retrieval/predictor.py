@@ -17,8 +17,9 @@ from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import NO_WORD, TokenConfig, Vocabulary
 from simnet.config.decoding import GuidanceConfig, SearchConfig
 from simnet.models.tokenizers import Tokenizer
+from simnet.parts.arrays import largest, namespace
+from simnet.parts.candidates import Candidates, word_numbers
 from simnet.parts.roles import (
-    Candidates,
     CaptionScores,
     Evidence,
     Guidance,
@@ -70,10 +71,10 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
         # `start` is never written, so it can stand for a word that the decoder lacks.
         known = (tokenizer.id_of(word) for word in self.vocabulary.words)
         ids = np.array([tokenizer.start if each is None else each for each in known], np.int32)
-        if not search.guidance or (ids == tokenizer.start).all():
+        if not (search.guidance and len(self.phrases.users) and (ids != tokenizer.start).any()):
             return None
         words, bonus = self._hints(self._expected(images, search.neighbours), search.guidance)
-        hints = np.where(words == NO_WORD, NO_WORD, ids[words]), bonus
+        hints = namespace(words).asarray(np.append(ids, np.int32(NO_WORD)))[words], bonus
         synonyms = self._synonyms(ids, tokenizer) if search.repetition_penalty else None
         return Guidance(
             PhraseRule(tokenizer.max_length, search.repetition_penalty), hints, synonyms
@@ -83,7 +84,8 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
         return search.consensus * self._agreement(images, captions, search.neighbours)
 
     def evidence(self, images: Images, captions: Candidates) -> CaptionScores:
-        return np.log(self._agreement(images, captions, USUAL_NEIGHBOURS).clip(0) + 0.1)
+        agreement = self._agreement(images, captions, USUAL_NEIGHBOURS)
+        return namespace(images.vectors).log(agreement.clip(0) + 0.1)
 
     def embed(self, vectors: Vectors) -> Float32[np.ndarray, "images _"]:
         """The expected topics, and the embedding that chose them.
@@ -100,7 +102,7 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
 
     def _agreement(self, images: Images, captions: Candidates, neighbours: int) -> CaptionScores:
         """The CIDEr that each caption can expect."""
-        words = [self.text.tokenize(caption) for own in captions for caption in own]
+        words = word_numbers(captions, self.text, self.vocabulary.numbers, len(self.vocabulary))
         return self.phrases.agreement(words, self._expected(images, neighbours))
 
     def _expected(self, images: Images, neighbours: int) -> Expected:
@@ -115,18 +117,18 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
         self, expected: Expected, guidance: float
     ) -> tuple[Int[np.ndarray, "images hints 4"], Float[np.ndarray, "images hints"]]:
         """For each image, the phrases with the highest bonus."""
-        listed, every = self.phrases.listed, np.arange(expected.shape[1])
+        listed = self.phrases.listed
+        if not hasattr(expected, "indptr"):
+            xp, gains = namespace(expected), guidance * expected * listed.weight[None, :]
+            best = largest(gains, _HINTS)
+            return xp.asarray(listed.words)[best], xp.take_along_axis(gains, best, axis=1)
         words = np.zeros((expected.shape[0], _HINTS, listed.words.shape[1]), np.int32)
         bonus = np.zeros(words.shape[:2], np.float32)
         for image in range(len(words)):
-            if isinstance(expected, np.ndarray):
-                columns, values = every, expected[image]
-            else:
-                own = slice(*expected.indptr[image : image + 2])
-                columns, values = expected.indices[own], expected.data[own]
-            gains, best = guidance * values * listed.weight[columns], every[: len(columns)]
-            if len(gains) > _HINTS:
-                best = np.argpartition(-gains, _HINTS)[:_HINTS]
+            own = slice(*expected.indptr[image : image + 2])
+            columns = expected.indices[own]
+            gains = guidance * expected.data[own] * listed.weight[columns]
+            (best,) = largest(gains[None], _HINTS)
             words[image, : len(best)] = listed.words[columns[best]]
             bonus[image, : len(best)] = gains[best]
         return words, bonus
@@ -172,4 +174,4 @@ def word_prior(
 ) -> Float[np.ndarray, "images words"]:
     """The log of each word's expected share of an image's captions, over its usual share."""
     floor = _SHRINKAGE * usual[None, :] + _RARE_SHARE
-    return np.log((shares.clip(0) + floor) / (usual[None, :] + floor))
+    return namespace(shares).log((shares.clip(0) + floor) / (usual[None, :] + floor))

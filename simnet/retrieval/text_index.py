@@ -11,17 +11,22 @@ import scipy
 from jaxtyping import Float, Float32
 
 from data_tools.io.tensor_files import Tensors
-from data_tools.quadruples.clustering import unit_length
 from simnet.config.commands import FinetuneConfig
+from simnet.parts.arrays import largest, namespace, sums_by_column, unit_length
 from simnet.parts.logistic import sigmoid
 from simnet.parts.prototypes import Prototypes, as_bytes, tight_groups
 from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Part, TrainingSet, Vectors
-from simnet.retrieval.distilled import MOST_PHRASES, DistilledIndex, linear_map
-from simnet.retrieval.neighbours import Kernel, embed, find_neighbours
+from simnet.retrieval.distilled import (
+    FEWEST_LINES_TO_GROUP,
+    MOST_PHRASES,
+    DistilledIndex,
+    linear_map,
+)
+from simnet.retrieval.neighbours import Kernel, embed, kriging_weights
 from simnet.retrieval.phrases import Expected, mean_by_image
 from simnet.retrieval.predictor import describe_text
 
-_FEWEST_LINES, _MOST_LINES = 1000, 100_000
+_MOST_LINES = 100_000
 _MOST_LISTED = 60_000  # two bytes can number them
 # These were chosen on the validation photographs of COCO and Flickr8k.
 _AXES, _NEAREST, _KERNEL = 256, 96, Kernel(2.0, 0.3)
@@ -52,7 +57,7 @@ class TextIndex(DistilledIndex):
 
     @classmethod
     def requested(cls, config: FinetuneConfig, training: TrainingSet) -> dict[str, Part]:
-        has_text = training.text_lines >= _FEWEST_LINES
+        has_text = training.text_lines >= FEWEST_LINES_TO_GROUP
         return {"index": cls.fit(training)} if config.index == "distilled" and has_text else {}
 
     def shareable(self, is_read_by_decoder: bool) -> "TextIndex":
@@ -60,14 +65,19 @@ class TextIndex(DistilledIndex):
 
     def predict_phrases(self, vectors: Vectors, neighbours: int) -> Expected:
         queries = unit_length(self.look(vectors) @ self._floats["groups.axes"])
-        found = find_neighbours(queries, self._keys, _NEAREST, _KERNEL)
-        expected = found.mean(self._phrase_vectors).toarray().clip(0)
+        grouped, share = self._of_groups(queries).clip(0), self._regression_share(queries)[:, None]
         regressed = super().predict_phrases(vectors, neighbours)
-        common = expected[:, : regressed.shape[1]]
-        share = self._regression_share(queries)[:, None]
-        expected *= 1 - share
-        common += share * regressed
-        return expected
+        rare = (0, 0), (0, grouped.shape[1] - regressed.shape[1])
+        return (1 - share) * grouped + namespace(queries).pad(share * regressed, rare)
+
+    def _of_groups(self, queries: Vectors) -> Float32[np.ndarray, "images phrases"]:
+        xp = namespace(queries)
+        nearest, keys = largest(queries @ self._keys.T, _NEAREST), xp.asarray(self._keys)
+        pairs = zip(queries, nearest, strict=True)
+        weights = xp.stack([kriging_weights(query, keys[own], _KERNEL) for query, own in pairs])
+        phrases, values = (xp.asarray(table)[nearest] for table in self._group_phrases)
+        entries = (x.reshape(len(queries), -1) for x in (phrases, values * weights[:, :, None]))
+        return sums_by_column(*entries, width=len(self.phrases.listed.words))
 
     def _regression_share(self, queries: Vectors) -> Float[np.ndarray, " images"]:
         """Only the regression learns from photographs, so it counts more for an image like them."""
@@ -84,10 +94,14 @@ class TextIndex(DistilledIndex):
         return unit_length(self.arrays["groups.keys"])
 
     @cached_property
-    def _phrase_vectors(self) -> "scipy.sparse.csr_array":
-        entries = (self._floats[f"groups.{name}"] for name in ("weights", "phrases", "starts"))
-        shape = len(self._keys), len(self.phrases.users)
-        return scipy.sparse.csr_array(tuple(entries), shape)
+    def _group_phrases(self) -> list[np.ndarray]:
+        """Each group's phrases and their weights, in rows that zeros fill up."""
+        sizes = np.diff(self.arrays["groups.starts"])
+        is_filled = np.arange(sizes.max(initial=1))[None, :] < sizes[:, None]
+        tables = [np.zeros(is_filled.shape, kind) for kind in (np.int32, np.float32)]
+        for table, name in zip(tables, ("phrases", "weights"), strict=True):
+            table[is_filled] = self.arrays[f"groups.{name}"]
+        return tables
 
 
 def _grouped(keys: Vectors, phrases: "scipy.sparse.csr_array") -> Tensors:

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Float, Float32
 from safetensors.numpy import load_file
 
-from data_tools.quadruples.clustering import centres, unit_length
+from data_tools.quadruples.clustering import centres
+from simnet.parts.arrays import in_blocks, namespace, unit_length
 from simnet.parts.prototypes import Prototypes, as_bytes
 from simnet.parts.roles import Projection, Vectors
 
@@ -38,7 +39,7 @@ def stand_ins(means: Float[np.ndarray, "2 width"], texts: Vectors) -> Vectors:
 
 
 class TextProjection(Projection):
-    KIND = "text projection"
+    KIND, IS_TRACEABLE = "text projection", True
 
     @classmethod
     def fit(
@@ -55,13 +56,16 @@ class TextProjection(Projection):
         return cls({}, {"means": means, "prototypes": directions, "members": found.members})
 
     def project(self, features: Vectors) -> Float32[np.ndarray, "images width"]:
-        result = unit_length(features - self.arrays["means"][0])
-        for start in range(0, len(result), _BLOCK) if len(self._prototypes) else ():
-            own = result[start : start + _BLOCK]
+        def pulled(some: Vectors) -> Vectors:
+            own = unit_length(some - self.arrays["means"][0])
+            if not len(self._prototypes):
+                return own
             cosines = own @ self._prototypes.T
-            weights = np.exp((cosines - cosines.max(axis=1, keepdims=True)) / _TEMPERATURE)
-            own[:] = unit_length(_OWN_WEIGHT * own + unit_length(weights @ self._prototypes))
-        return result
+            lead = (cosines - cosines.max(axis=1, keepdims=True)) / _TEMPERATURE
+            nearest = unit_length(namespace(own).exp(lead) @ self._prototypes)
+            return unit_length(_OWN_WEIGHT * own + nearest)
+
+        return in_blocks(pulled, features, _BLOCK)
 
     def shareable(self, is_read_by_decoder: bool) -> "TextProjection":
         """A centre may be one sentence's own vector, so each counts as one until it is merged."""

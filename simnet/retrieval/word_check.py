@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 import scipy
-from jaxtyping import Bool, Float, Float32
+from jaxtyping import Bool, Float32
 
 from data_tools.io.progress import say
 from data_tools.io.tensor_files import Tensors
-from data_tools.quadruples.clustering import unit_length
 from data_tools.text.vocabulary import UNKNOWN, TokenConfig, Vocabulary
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import SearchConfig
 from simnet.models.tokenizers import Tokenizer
+from simnet.parts.arrays import namespace, unit_length
+from simnet.parts.candidates import Candidates, word_numbers
 from simnet.parts.logistic import fit_logistic, sigmoid
 from simnet.parts.prototypes import as_bytes
 from simnet.parts.roles import (
     FEWEST_IMAGES_TO_SHARE,
-    Candidates,
     CaptionScores,
     Checker,
     Guidance,
@@ -56,7 +56,7 @@ _KEYWORDS, _KEYWORD_CHANCE, _KEYWORD_AGREEMENT, _LAST_SHARE = 6, 0.5, 0.5, 0.04
 class WordCheck(Guide, Reranker, Checker):
     """It knows the commonest words that five or more training images use, and passes all others."""
 
-    KIND = "word check"
+    KIND, IS_TRACEABLE = "word check", True
     SEARCH_SETTINGS = SEARCH_WEIGHTS = ("word_check",)
 
     def __init__(self, config: Mapping[str, Any], arrays: Tensors) -> None:
@@ -116,11 +116,13 @@ class WordCheck(Guide, Reranker, Checker):
         return self
 
     def guide(self, images: Images, tokenizer: Tokenizer, search: SearchConfig) -> Guidance | None:
-        ids = [tokenizer.id_of(word) for word in self._words]
-        if not (own := [number for number, each in enumerate(ids) if each is not None]):
+        numbers = np.full(tokenizer.size, len(self._words), np.int32)
+        for number, word in enumerate(self._words):
+            if (token := tokenizer.id_of(word)) is not None:
+                numbers[token] = number
+        if (numbers == len(self._words)).all():
             return None
-        costs = np.zeros((len(images.vectors), tokenizer.size), np.float32)
-        costs[:, [ids[number] for number in own]] = self._costs(images)[:, own]
+        costs = _with_zero(self._costs(images))[:, numbers]
         return Guidance(_WordCosts(), search.word_check * costs)
 
     def rerank(self, images: Images, captions: Candidates, search: SearchConfig) -> CaptionScores:
@@ -129,7 +131,8 @@ class WordCheck(Guide, Reranker, Checker):
     def evidence(self, images: Images, captions: Candidates) -> CaptionScores:
         """How sure it is that people would name each thing that the caption names."""
         weights = self.arrays["is_name"] * self.arrays["agreement"] ** _AGREEMENT_POWER
-        return -np.log(self._totals((1 - self._chances(images)) * weights[None, :], captions) + 0.1)
+        doubt = self._totals((1 - self._chances(images)) * weights[None, :], captions)
+        return -namespace(doubt).log(doubt + 0.1)
 
     def keywords(self, images: Images) -> list[Keywords]:
         """Names of things that people would probably use, with no two near-synonyms."""
@@ -145,11 +148,9 @@ class WordCheck(Guide, Reranker, Checker):
         return found
 
     def _totals(self, values: ByWord, captions: Candidates) -> CaptionScores:
-        def known(caption: str) -> list[int]:
-            return [self._numbers[w] for w in self._text.tokenize(caption) if w in self._numbers]
-
-        pairs = zip(values, captions, strict=True)
-        return np.array([[row[known(each)].sum() for each in own] for row, own in pairs])
+        words = word_numbers(captions, self._text, self._numbers, count := len(self._words))
+        images = np.arange(len(words))[:, None, None]
+        return _with_zero(values)[images, words.clip(max=count)].sum(axis=2)
 
     def _costs(self, images: Images) -> ByWord:
         """Doubt alone would favour words that say little, so a likely word earns for its rarity."""
@@ -168,7 +169,7 @@ class WordCheck(Guide, Reranker, Checker):
         if latest[0] is not images:
             rows = self._matches(images.features, images.vectors)
             logits = [self._signals(*own, slice(None)) @ self.arrays["weights"] for own in rows]
-            latest = self._latest = images, sigmoid(np.stack(logits))
+            latest = self._latest = images, sigmoid(namespace(rows).stack(logits))
         return latest[1]
 
     def _calibration(
@@ -188,7 +189,9 @@ class WordCheck(Guide, Reranker, Checker):
     ) -> Float32[np.ndarray, "images 2 words"]:
         """The cosine with each direction, before and after the model's projections."""
         pairs = zip((features, vectors), self.arrays["means"], strict=True)
-        return np.stack([embed(*pair, None) @ self._directions.T for pair in pairs], axis=1)
+        return namespace(vectors).stack(
+            [embed(*pair, None) @ self._directions.T for pair in pairs], axis=1
+        )
 
     def _signals(self, own: np.ndarray, pulled: np.ndarray, words: Any) -> np.ndarray:
         """For one image: a constant, its matches, what each word is like, and their products."""
@@ -198,7 +201,7 @@ class WordCheck(Guide, Reranker, Checker):
         traits = [np.log(usual), np.log(agreement / (1 - agreement)), np.log(length), typical]
         columns = [*matches, *traits, np.log(spread)]
         products = [a * b for n, a in enumerate(columns) for b in columns[max(n, len(matches)) :]]
-        return np.stack([np.ones_like(agreement), *columns, *products], axis=1)
+        return namespace(own).stack([np.ones_like(agreement), *columns, *products], axis=1)
 
     @cached_property
     def _directions(self) -> Float32[np.ndarray, "words width"]:
@@ -212,6 +215,11 @@ class _WordCosts:
 
     def step(self, costs: Any, shared: None, state: Any, ids: Any, bonuses: Any) -> Any:
         return state, bonuses - costs.repeat(len(ids) // len(costs), axis=0)
+
+
+def _with_zero(values: ByWord) -> np.ndarray:
+    """In one more column, for the words that it doesn't know and for `NO_WORD`."""
+    return namespace(values).pad(values, ((0, 0), (0, 1)))
 
 
 def _as_matrix(synonyms: np.ndarray) -> "scipy.sparse.csr_array":

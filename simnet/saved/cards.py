@@ -57,11 +57,11 @@ def card_text(
     run: Mapping[str, Any] | None,
     result: Mapping[str, Any],
     notes: Sequence[str],
-    for_transformers: str | None = None,
+    elsewhere: tuple[str, str] | None = None,
 ) -> bytes:
     """For the model in `folder`. `run` is the record of its run.json, if that is known.
 
-    `for_transformers` is the program that uses a copy for that library.
+    `elsewhere` has the library that a copy is for, and the program that uses it there.
     """
     about = read_description(folder)
     task, what, command = _KINDS[about["kind"]]
@@ -72,8 +72,8 @@ def card_text(
     decoder = about.get("model", {}).get("decoder", "")
     base = decoder if is_pretrained(decoder) else None
     library, usage = "SimNet", f"```sh\nsimnet {command}\n```"
-    if for_transformers:
-        library, usage = "transformers", textwrap.indent(for_transformers, "    ")
+    if elsewhere:
+        library, usage = elsewhere[0], textwrap.indent(elsewhere[1], "    ")
 
     front: dict[str, Any] = {"library_name": library.lower(), "pipeline_tag": task}
     front["tags"] = ["simnet", "jax"]

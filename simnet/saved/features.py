@@ -15,10 +15,11 @@ from data_tools.features.files import FeatureFile, Features
 from data_tools.features.regions import ImageFeatures, RegionStore
 from data_tools.io.progress import progress_bar
 from simnet.config.features import FeatureConfig
+from simnet.encoders.catalog import TRAINED
 from simnet.encoders.features import check_mean_is_vector, load_features, read_supplied
 from simnet.encoders.vit_configs import find_encoder, is_known, plain_name
 from simnet.encoders.weights import Checkpoint, read_checkpoint
-from simnet.parts.model import TRAINED, EncoderRecord, Model
+from simnet.parts.model import EncoderRecord, Model
 from simnet.runtime import Precision
 from simnet.saved.model_files import WEIGHTS_FILE
 

@@ -16,12 +16,13 @@ from data_tools.io.text_files import read_json
 from data_tools.text.vocabulary import SPECIAL_WORDS
 from simnet.config.files import SHIPPED, is_hub_id
 from simnet.config.settings import checked
+from simnet.encoders.catalog import TRAINED
 from simnet.encoders.hub import HubError, cached_snapshots, download_model, snapshot, split_name
 from simnet.encoders.processors import IMAGE_PROCESSOR_FILE
 from simnet.encoders.vit_configs import CONFIG_FILE
 from simnet.encoders.weights import HUB_FILE
 from simnet.models.vlm.base_model import TOKENIZER_FILE, BaseModel
-from simnet.parts.model import ENCODER_BESIDE, TRAINED, EncoderRecord
+from simnet.parts.model import ENCODER_BESIDE, EncoderRecord
 from simnet.saved import upgrade
 
 MODEL_VERSION = 3

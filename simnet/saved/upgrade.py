@@ -10,8 +10,8 @@ import numpy as np
 
 from data_tools.io.tensor_files import Tensors
 from data_tools.text.vocabulary import UNKNOWN
+from simnet.encoders.catalog import TRAINED
 from simnet.encoders.vit_configs import FIRST_FRAMING, is_vit_name
-from simnet.parts.model import TRAINED
 
 Document = dict[str, Any]
 

@@ -19,11 +19,13 @@ from data_tools.text.groups import read_groups
 from simnet import runtime
 from simnet.config.commands import ExportConfig, FinetuneConfig
 from simnet.config.settings import with_settings
+from simnet.encoders.catalog import TRAINED
 from simnet.encoders.copying import copy_encoder, copy_encoder_settings
 from simnet.models.tokenizers import ImageCaptions
-from simnet.parts.model import CAPTIONER, ENCODER_BESIDE, PRETRAINED, TRAINED, EncoderRecord, Model
+from simnet.parts.model import CAPTIONER, ENCODER_BESIDE, PRETRAINED, EncoderRecord, Model
 from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Projection
 from simnet.saved.cards import CARD_FILE, TITLE, card_text
+from simnet.saved.features import checkpoint_for
 from simnet.saved.model_files import (
     DESCRIPTION_FILE,
     WEIGHTS_FILE,
@@ -37,23 +39,31 @@ from simnet.saved.models import read_model, write_model
 from simnet.saved.recorded import recorded_data, recorded_settings, recorded_weights
 from simnet.saved.runs import RUN_FILE, read_run, unfinished_run
 from simnet.stages import transformers_export
+from simnet.stages.onnx_export import folder as onnx_folder
 from simnet.stages.training_data import limited, load_training_data
 from simnet.stages.validation import Validator
 
 _OWN_NAMES = {
     "simnet": {CARD_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Path(ENCODER_BESIDE).name},
+    "onnx": {CARD_FILE, *onnx_folder.FILES},
     "transformers": {CARD_FILE, *transformers_export.FILES},
 }
 _WHAT_IT_HOLDS = (
     "`simnet export` wrote this copy. It holds no caption, no path, no single photograph's or "
     f"sentence's vector, and no phrase that fewer than {FEWEST_IMAGES_TO_SHARE} training images "
-    "use. It does hold its vocabulary. It also holds 64-bit hashes of its training images, so "
-    "anyone who already has an image can tell whether the model was trained on it."
+    "use. It does hold its vocabulary."
 )
+_HASHES = (
+    "It also holds 64-bit hashes of its training images, so anyone who already has an image can "
+    "tell whether the model was trained on it."
+)
+_APPROXIMATE = "Its encoder is that of `--fast`, and any scores below are from the exact one."
 
 
 def run(config: ExportConfig) -> dict[str, Any]:
     folder, out = locate(config.model), config.out.expanduser()
+    if config.fast and config.format != "onnx":
+        raise InputError("--fast is for --format onnx. Leave it out.")
     _check_out(out, _OWN_NAMES[config.format])
     record = read_run(folder) if (folder / RUN_FILE).exists() else None
     description = read_description(folder)
@@ -64,13 +74,22 @@ def run(config: ExportConfig) -> dict[str, Any]:
 
     if config.format == "transformers":
         model = read_model(folder, CAPTIONER)
-        usage = transformers_export.write_for_transformers(model, out)
+        program = transformers_export.write_for_transformers(model, out)
         scores = scores.get("unhelped", {}) if model.search_helpers(model.search) else scores
         with write_output(out / CARD_FILE, "The card") as file:
-            file.write(card_text(folder, record, scores, [], usage))
+            file.write(card_text(folder, record, scores, [], ("transformers", program)))
         return result
+    if config.format == "onnx":
+        result |= _export_onnx(read_model(folder, CAPTIONER), config, out)
+        notes = [_WHAT_IT_HOLDS, *[_APPROXIMATE] * config.fast, onnx_folder.INTERFACE]
+        usage = "ONNX", onnx_folder.USAGE
+        with write_output(out / CARD_FILE, "The card") as file:
+            file.write(card_text(folder, record, result["after"] or {}, notes, usage))
+        return undefined_as_null(result)
     if description["kind"] in (PRETRAINED, CAPTIONER):
-        result |= _export_decoder(read_model(folder), config, out)
+        shared, figures = _shared_decoder(model := read_model(folder), config)
+        write_model(replace(shared, encoder=_shared_encoder(model.encoder, folder, out)), out)
+        result |= figures
         scores = result["after"] or {}
     else:  # a model of questions has no parts
         files = read_model_files(folder)
@@ -80,7 +99,7 @@ def run(config: ExportConfig) -> dict[str, Any]:
             out, files.description | {"encoder": encoder}, files.arrays, files.trained_on
         )
     with write_output(out / CARD_FILE, "The card") as file:
-        file.write(card_text(out, record, scores, [_WHAT_IT_HOLDS]))
+        file.write(card_text(out, record, scores, [f"{_WHAT_IT_HOLDS} {_HASHES}"]))
     return undefined_as_null(result)
 
 
@@ -91,7 +110,24 @@ def shareable(model: Model) -> Model:
     return replace(model.with_parts(**parts), trained_on=keys)
 
 
-def _export_decoder(model: Model, config: ExportConfig, out: Path) -> dict[str, Any]:
+def _export_onnx(model: Model, config: ExportConfig, out: Path) -> dict[str, Any]:
+    onnx_folder.check_exportable(shareable(model), out)
+    checkpoint = checkpoint_for(
+        model, config.extraction.encoder_weights or recorded_weights(model.folder)
+    )
+    if callable(checkpoint.spec.network):
+        raise InputError(
+            f"The encoder {checkpoint.spec.name} can't be exported to ONNX, since it is a Python "
+            "function. Use --format simnet."
+        )
+    shared, result = _shared_decoder(model, config)
+    runtime.start(runtime.RuntimeConfig("float32"))
+    onnx_folder.write_for_onnx(shared, checkpoint, config.fast, out)
+    return result
+
+
+def _shared_decoder(model: Model, config: ExportConfig) -> tuple[Model, dict[str, Any]]:
+    """The model's copy, and what its data shows about it."""
     if Path(model.shape.decoder).is_absolute():
         raise InputError(
             f"The model needs its base in {model.shape.decoder}, which others don't have. Add "
@@ -101,7 +137,9 @@ def _export_decoder(model: Model, config: ExportConfig, out: Path) -> dict[str, 
         open_dataset(config.source, need_images=False)  # data that is named must be there
     recorded = recorded_data(model.folder, config.given) | dict(config.given)
     recorded["limit"] = recorded_settings(model.folder).get("limit")
-    recipe = with_settings(FinetuneConfig(text=model.text), recorded | {"out": out})
+    recipe = with_settings(
+        FinetuneConfig(text=model.text), recorded | {"out": config.out.expanduser()}
+    )
     shared, result = shareable(model), dict[str, Any]()
 
     if training := _training_examples(recipe, model):
@@ -117,9 +155,7 @@ def _export_decoder(model: Model, config: ExportConfig, out: Path) -> dict[str, 
             f"the training data of {model.folder} was not found, so the copy is not scored, and "
             "its rare words are not listed. Name the data with --data."
         )
-    encoder = _shared_encoder(model.encoder, model.folder, out)
-    write_model(replace(shared, encoder=encoder), out)
-    return result
+    return shared, result
 
 
 def _training_examples(recipe: FinetuneConfig, model: Model) -> list[Example]:

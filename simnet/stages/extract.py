@@ -22,7 +22,7 @@ from simnet.config.features import ExtractConfig, FeatureConfig
 from simnet.encoders.features import load_features
 
 _USUAL_GRID = 7
-_IDENTITY = ("names", "encoder", "weights", "approximate")
+_IDENTITY = ("names", "encoder", "weights", "approximate", "products")
 
 
 def run(config: ExtractConfig) -> dict[str, Any]:

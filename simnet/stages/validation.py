@@ -15,11 +15,12 @@ from simnet.config.commands import VALIDATION_LOSS, FinetuneConfig
 from simnet.config.decoding import Decoding
 from simnet.decoding.generator import CaptionGenerator
 from simnet.decoding.protocol import Decoded
+from simnet.encoders.catalog import TRAINED
 from simnet.encoders.loading import Encoder
 from simnet.hosts import divided
 from simnet.objectives.captioning import CaptionNetwork
 from simnet.parts.confidence import FEWEST_IMAGES, Confidence, Written
-from simnet.parts.model import TRAINED, Model
+from simnet.parts.model import Model
 from simnet.parts.roles import Checker, Evidence
 from simnet.runtime import Precision
 from simnet.saved.features import encode_examples, features_for
