@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-# The share of the tokens that is left after each twelfth of the depth. Early merging harms most.
-_SHARES_LEFT = (1, 1, 1, 1, 1, 1, 0.9, 0.75, 0.6, 0.48, 0.38, 0.3)
+# The share of the tokens that is left after each twelfth of the depth. It was chosen by CIDEr.
+_SHARES_LEFT = (0.93, 0.86, 0.8, 0.73, 0.66, 0.6, 0.53, 0.46, 0.4, 0.33, 0.27, 0.2)
 
 
 class Groups(NamedTuple):

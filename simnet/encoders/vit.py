@@ -154,7 +154,7 @@ class Blocks(nnx.Module):
         return tokens
 
     def merging(self, tokens: Tokens) -> Tokens:
-        """An approximation, in which the upper blocks get ever fewer tokens."""
+        """An approximation, in which the blocks get ever fewer tokens."""
         groups = Groups.singles(*tokens.shape[:2])
         for depth, block in zip(np.linspace(0, 1, len(self.layers)), self.layers, strict=True):
             tokens, groups = merge(*block.attend(tokens, sizes=groups.sizes), groups, depth)
