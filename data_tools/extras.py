@@ -19,7 +19,11 @@ def import_extra(package: str) -> Any:
         return import_module(package)
     except ImportError as error:
         user, extra = _EXTRAS[package]
-        raise InputError(
-            f'{user} needs {package}. In SimNet\'s folder, run: pip install ".[{extra}]"\n'
-            f'With a wheel, run: pip install "THE_WHEEL.whl[{extra}]"'
-        ) from error
+        raise InputError(f"{user} needs {package}. {how_to_install(extra)}") from error
+
+
+def how_to_install(extra: str) -> str:
+    return (
+        f'In SimNet\'s folder, run: pip install ".[{extra}]"\n'
+        f'With a wheel, run: pip install "THE_WHEEL.whl[{extra}]"'
+    )

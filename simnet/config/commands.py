@@ -372,7 +372,7 @@ class CaptionConfig(CommandConfig):
     keywords: bool = False
     """Add a few checked words for each photograph, for search. The model needs a word check."""
     fast: bool = False
-    """Encode the photographs about twice as fast, and only approximately."""
+    """Encode the photographs faster, and only approximately. It gains most with the extra onnx."""
     attention: Path | None = None
     """Also write an HTML page that shows where the model looked for each word."""
     decoding: Decoding = field(default_factory=Decoding)

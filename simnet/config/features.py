@@ -52,7 +52,7 @@ class ExtractConfig(CommandConfig):
     grid: int | None = None
     """The regions on a side. This flag implies --regions. None: 7 with --regions."""
     fast: bool = False
-    """Encode about twice as fast, and only approximately. The file records that."""
+    """Encode faster, and only approximately. It gains most with the extra onnx."""
     out: Path = Path("features.npz")
     """The file to write. Only a feature file that SimNet wrote is replaced."""
     skip_damaged: bool = False

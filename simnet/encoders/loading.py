@@ -1,5 +1,7 @@
 """An encoder that is ready to run: compiled, and spread over the local devices."""
 
+import math
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -20,6 +22,8 @@ from simnet.runtime import DATA_AXIS, Precision, local_mesh, replicated, rows
 _IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 4, 64
 _IMAGES_PER_FUNCTION_CALL = 16
 _USUAL_PATCHES = 256
+_SHARE_OF_MEMORY = 0.25  # of an accelerator, which may also hold a model in training
+_BYTES_FOR_A_PIXEL = 3 * 64 * 4  # VGG16's first maps are the largest
 
 
 class Encoder:
@@ -39,7 +43,7 @@ class Encoder:
             tuned = with_winograd(network)
         self._graph, state = nnx.split(tuned)
         self._state = jax.device_put(state, replicated(self._mesh))
-        self.batch_size = full_batch_size(self.spec)
+        self.batch_size, self._most_that_fit = full_batch_size(self.spec), sys.maxsize
 
     def encode(self, pixels: UInt8[np.ndarray, "n size size 3"]) -> Float32[np.ndarray, "n width"]:
         return self.run(pixels, self.batch_size_for(len(pixels))).vectors
@@ -75,15 +79,34 @@ class Encoder:
         forward = _compiled(
             self._graph, self._mesh, self._activations, regions, grid, self._with_eigen
         )
-        parts = []
-        for start in range(0, len(pixels), batch_size):
-            real = pixels[start : start + batch_size]
-            padded = np.pad(real, [(0, batch_size - len(real)), (0, 0), (0, 0), (0, 0)])
-            batch = jax.device_put(padded, rows(self._mesh))
-            parts.append(jax.device_get(forward(self._state, batch)).take(slice(len(real))))
+        parts, done = [], 0
+        while done < len(pixels):
+            size = min(batch_size, self._most_that_fit)
+            real = pixels[done : done + size]
+            padded = np.pad(real, [(0, size - len(real)), (0, 0), (0, 0), (0, 0)])
+            try:
+                found = jax.device_get(
+                    forward(self._state, jax.device_put(padded, rows(self._mesh)))
+                )
+            except jax.errors.JaxRuntimeError as error:
+                self._make_room(size, error)
+                continue
+            parts.append(found.take(slice(len(real))))
+            done += size
         if not parts:
             return ImageFeatures(np.empty((0, self.spec.feature_width), np.float32))
         return jax.tree.map(lambda *batches: np.concatenate(batches), *parts)
+
+    def _make_room(self, batch_size: int, error: Exception) -> None:
+        """Another job may hold much of the memory, so a batch that doesn't fit is halved."""
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise error
+        self._most_that_fit = batch_size // self._mesh.size // 2 * self._mesh.size
+        if not self._most_that_fit:
+            raise InputError(
+                f"{self.spec.name} ran out of memory with one picture at a time. Free the "
+                "device's memory, or choose a smaller --encoder."
+            ) from error
 
 
 class FunctionEncoder(Encoder):
@@ -110,10 +133,25 @@ class FunctionEncoder(Encoder):
 
 
 def full_batch_size(spec: EncoderSpec | None = None) -> int:
-    """A ViT with many patches takes fewer images, since its memory grows with them."""
-    images = _IMAGES_PER_CPU if jax.default_backend() == "cpu" else _IMAGES_PER_ACCELERATOR
+    """A CPU takes what suits its caches, and an accelerator what suits its memory."""
     patches = (spec.image_size // spec.vit.patch_size) ** 2 if spec and spec.vit else 0
-    return local_mesh().size * max(1, images * _USUAL_PATCHES // max(patches, _USUAL_PATCHES))
+    if jax.default_backend() == "cpu":
+        images = _IMAGES_PER_CPU * _USUAL_PATCHES // max(patches, _USUAL_PATCHES)
+    else:
+        fitting = _SHARE_OF_MEMORY * _device_memory() / (_bytes_for(spec, patches) if spec else 1)
+        images = 2 ** int(math.log2(min(max(fitting, 1), _IMAGES_PER_ACCELERATOR)))
+    return local_mesh().size * max(1, images)
+
+
+def _bytes_for(spec: EncoderSpec, patches: int) -> int:
+    """At the peak of one picture's pass, in float32 and with the attention's logits stored."""
+    if not (vit := spec.vit):
+        return _BYTES_FOR_A_PIXEL * max(spec.image_size, spec.region_image_size) ** 2
+    return 4 * patches * (2 * vit.num_attention_heads * patches + 3 * vit.intermediate_size)
+
+
+def _device_memory() -> float:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
 
 @cache

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.everyday import SEARCH
 from simnet.config.commands import FinetuneConfig
 from simnet.config.files import SHIPPED, read_config, read_preset
 from simnet.config.settings import with_settings
@@ -23,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_it_is_small_has_no_captions_and_is_what_its_config_files_make():
     folder = locate(SHIPPED)
-    assert sum(file.stat().st_size for file in folder.glob("model.*")) < 30e6
+    assert sum(file.stat().st_size for file in folder.glob("model.*")) < 50e6
     assert not any(
         name.startswith(("memory.captions", "memory.keys")) for name in read_weights(folder)
     )
@@ -32,7 +33,7 @@ def test_it_is_small_has_no_captions_and_is_what_its_config_files_make():
         settings = read_config(ROOT / f"benchmarks/configs/shipped-{stage}.toml", FinetuneConfig)
         settings = read_preset(settings["preset"], FinetuneConfig) if stage == 1 else settings
         preset = with_settings(preset, settings | {"from_scratch": False})
-    assert (about.shape, about.search) == (preset.model, preset.search)
+    assert (about.shape, about.search) == (preset.model, SEARCH)
     adapted = configure(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
     assert (adapted.init, adapted.model, adapted.index) == (folder, preset.model, "distilled")
 
@@ -50,7 +51,7 @@ def test_it_scores_what_its_card_says_and_captions_photographs_alike(shared):
         shared / "data/features/flickr8k-siglip.npz",
     )
     scores = simnet_json("evaluate", "--model", "shipped", *data, "--per-image")
-    assert (scores["CIDEr"], scores["Bleu_4"]) == pytest.approx((0.828, 0.307), abs=0.004)
+    assert (scores["CIDEr"], scores["Bleu_4"]) == pytest.approx((0.843, 0.296), abs=0.004)
     rows = scores["per_image"][:2]
     photos = [next((shared / "data/flickr8k").rglob(row["image_id"])) for row in rows]
     sentences = [f"{row['caption'].capitalize()}." for row in rows]

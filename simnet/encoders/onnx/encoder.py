@@ -14,8 +14,9 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
+from data_tools.extras import how_to_install
 from data_tools.features.regions import ImageFeatures
-from data_tools.io.progress import say
+from data_tools.io.progress import say, warn
 from simnet.encoders.catalog import EncoderSpec
 from simnet.encoders.layers import Network, on_grid
 from simnet.encoders.loading import Encoder
@@ -31,8 +32,11 @@ _FEWEST_TO_CONVERT = 1000  # for fewer, exact features don't win back the time
 
 def onnx_bits(spec: EncoderSpec, precision: Precision, fast: bool, images: int = 0) -> int | None:
     """Those of the weights if ONNX Runtime is the quickest for this work, or else None."""
-    is_there = all(map(find_spec, ("jax2onnx", "onnxruntime")))
-    if not is_there or callable(spec.network) or jax.default_backend() != "cpu":
+    if callable(spec.network) or jax.default_backend() != "cpu":
+        return None
+    if not find_spec("jax2onnx"):  # it brings ONNX Runtime with it
+        if fast:
+            warn(f"--fast gains little without ONNX Runtime. {how_to_install('onnx')}")
         return None
     if fast:
         return most_bits()

@@ -1,9 +1,12 @@
+from functools import partialmethod
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.loading import Encoder
+from simnet.encoders.onnx.encoder import OnnxEncoder
 from tests.simnet.encoders.tiny_encoder import save_tiny, tiny_spec
 
 
@@ -15,6 +18,11 @@ def tiny_weights(tmp_path, monkeypatch):
     # Or JAX would go on writing to this test's folder.
     monkeypatch.setattr("simnet.runtime.start", lambda config: "float32")
     return save_tiny(tmp_path / "tiny.safetensors")
+
+
+@pytest.fixture
+def without_onnx(monkeypatch):
+    monkeypatch.setattr("simnet.encoders.onnx.encoder.find_spec", lambda name: None)
 
 
 @pytest.fixture
@@ -30,11 +38,12 @@ def photos(tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """A function that says how many images were encoded since it was last called."""
-    counts, run = [], Encoder.run
+    counts = []
 
-    def counting(self, pixels, *arguments, **options):
+    def counting(self, run, pixels, *arguments, **options):
         counts.append(len(pixels))
         return run(self, pixels, *arguments, **options)
 
-    monkeypatch.setattr(Encoder, "run", counting)
+    for kind in (Encoder, OnnxEncoder):
+        monkeypatch.setattr(kind, "run", partialmethod(counting, kind.run))
     return lambda: sum(counts.pop() for _ in range(len(counts)))

@@ -44,14 +44,22 @@ def test_a_plain_folder(extract, photos, out, encoded):
         np.testing.assert_array_equal(file["features"][-1], file["features"][1])
 
 
+@pytest.mark.slow
 def test_approximate_features_say_so_and_never_mix_with_exact_ones(extract, photos, out, encoded):
     found = {}
     for flags, count in ((("--fast",), 18), ((), 18), (("--fast",), 0)):
         assert extract("--data", photos, *flags)[0] == 0
         assert (encoded(), FeatureFile(out).approximate) == (count, bool(flags))
+        assert FeatureFile(out).products in (("int8", "int7") if flags else (None,))
         found[bool(flags)] = FeatureFile(out).read().values
     assert not np.array_equal(found[True], found[False])
     assert np.corrcoef(found[True].ravel(), found[False].ravel())[0, 1] > 0.9
+
+
+def test_fast_without_its_extra_works_and_says_how_to_get_it(extract, photos, out, without_onnx):
+    status, _, messages = extract("--data", photos, "--fast")
+    assert (status, messages.count('pip install ".[onnx]"')) == (0, 1)
+    assert FeatureFile(out).products == "float32"
 
 
 def test_a_finished_command_does_nothing(extract, photos, out, encoded):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -17,7 +18,7 @@ from data_tools.errors import InputError
 from data_tools.io.images import Framing, load_image
 from simnet.config.features import FeatureConfig
 from simnet.config.files import BUILT_IN_ENCODERS, read_config
-from simnet.encoders import vit
+from simnet.encoders import attention, loading
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.copying import copy_encoder
 from simnet.encoders.features import load_features
@@ -133,23 +134,62 @@ def test_merging_equal_tokens_changes_nothing(backend, count, tmp_path, monkeypa
 
 @pytest.mark.parametrize("most_logits", [0, 2**21])
 def test_attention_is_jaxs_own_whether_or_not_heads_go_one_by_one(most_logits, monkeypatch):
-    monkeypatch.setattr(vit, "_MOST_LOGITS", most_logits)
+    monkeypatch.setattr(attention, "_MOST_LOGITS", most_logits)
     queries, keys, values = np.random.default_rng(0).normal(size=(3, 2, 7, 4, 8)).astype("f4")
     bias = keys[:, :, 0, 0]
     expected = jax.nn.dot_product_attention(queries[:, :5], keys, values, bias[:, None, None])
-    found = vit._attend(queries[:, :5], keys, values, bias, "float32")
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    for form in (attention.attend, attention.attend_plainly):
+        found = form(queries[:, :5], keys, values, bias, "float32")
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "on_cpu", "on_gpu"), [(224, 4, 64), (512, 1, 16), (4096, 1, 1)])
-def test_more_patches_get_a_smaller_batch(size, on_cpu, on_gpu, monkeypatch):
+def test_an_accelerator_takes_cudnn_where_that_compiles(monkeypatch):
+    heads, own, asked = np.ones((1, 4, 2, 8), "f4"), jax.nn.dot_product_attention, []
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    np.testing.assert_allclose(attention.attend(heads, heads, heads, None, "float32"), 1)
+
+    def with_cudnn(*arrays, implementation):
+        asked.append(implementation)
+        return own(*arrays)
+
+    monkeypatch.setattr("jax.nn.dot_product_attention", with_cudnn)
+    attention.attend(heads, heads, heads, None, "float32")  # which cuDNN has refused above
+    attention.attend(heads, heads, heads, None, "bfloat16")
+    assert asked == ["xla", "cudnn", "cudnn"]
+
+
+@pytest.mark.parametrize(
+    ("size", "gigabytes", "on_cpu", "on_gpu"),
+    [(224, 8, 4, 64), (224, 1, 4, 16), (592, 8, 1, 8), (592, 80, 1, 64), (4096, 80, 1, 1)],
+)
+def test_a_batch_follows_the_patches_and_the_memory(size, gigabytes, on_cpu, on_gpu, monkeypatch):
+    monkeypatch.setattr("simnet.encoders.loading._device_memory", lambda: gigabytes * 1e9)
     spec, devices = replace(ENCODERS["siglip"], image_size=size), jax.local_device_count()
     for backend, expected in (("cpu", on_cpu), ("gpu", on_gpu)):
         monkeypatch.setattr("jax.default_backend", lambda backend=backend: backend)
         assert full_batch_size(spec) == expected * devices
 
 
-def test_approximate_features_keep_their_shapes(tmp_path):
+def test_a_batch_that_does_not_fit_is_halved_and_one_picture_names_the_encoder(
+    tmp_path, monkeypatch
+):
+    encoder, devices = load_encoder(str(save_tiny_vit(tmp_path))), jax.local_device_count()
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 16, 16, 3), np.uint8)
+    expected, compiled, room = encoder.encode(pixels), loading._compiled, devices
+
+    def cramped(state, batch, *, forward):
+        if len(batch) > room:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return forward(state, batch)
+
+    monkeypatch.setattr(loading, "_compiled", lambda *key: partial(cramped, forward=compiled(*key)))
+    np.testing.assert_allclose(encoder.run(pixels, 8 * devices).vectors, expected, atol=1e-5)
+    room = 0
+    with pytest.raises(InputError, match=r"one picture at a time.*--encoder"):
+        encoder.encode(pixels)
+
+
+def test_approximate_features_keep_their_shapes(tmp_path, without_onnx):
     checkpoint, pixels = (
         read_checkpoint(str(save_tiny_vit(tmp_path))),
         np.zeros((1, 16, 16, 3), "u1"),

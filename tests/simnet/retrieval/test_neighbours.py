@@ -1,5 +1,7 @@
 """Phrase vectors against pycocoevalcap, and the closed forms against plain least squares."""
 
+from collections import Counter, defaultdict
+
 import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider
@@ -10,11 +12,13 @@ from data_tools.metrics.rewards import Rewards
 from data_tools.quadruples.clustering import unit_length
 from data_tools.text.vocabulary import TextConfig
 from simnet.models.tokenizers import ImageCaptions
+from simnet.parts.candidates import as_numbers
 from simnet.parts.roles import TrainingSet
 from simnet.retrieval import neighbours as neighbourhood
 from simnet.retrieval.distilled import DistilledIndex, reduced_rank_regression
 from simnet.retrieval.index import NeighbourIndex
 from simnet.retrieval.neighbours import Regression, embed
+from simnet.retrieval.phrases import Phrases
 
 WORDS = list("abcdefghijkl")
 
@@ -22,6 +26,38 @@ WORDS = list("abcdefghijkl")
 def training_set(features, words):
     texts = [[" ".join(caption) for caption in image] for image in words]
     return TrainingSet(features, features, ImageCaptions(texts, words), TextConfig(min_count=1))
+
+
+def agreement_of(index, captions, expected):
+    words = as_numbers(captions, index.vocabulary.numbers, len(index.vocabulary))
+    return index.phrases.agreement(words.reshape(expected.shape[0], -1, words.shape[1]), expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_captions_phrases_are_those_that_counting_gives(seed):
+    generator = np.random.default_rng(seed)
+    captions = [list(generator.choice(WORDS[: 3 + n % 5], n % 9)) for n in range(1, 60)]
+    phrases, _ = Phrases.fit([[each] for each in captions[:40] if each], 1, 2)
+    numbers = {word: n for n, word in enumerate(phrases.vocabulary)}
+    captions += [["a", "new", "a", "new", "other"]]
+    listed = [tuple(phrases.vocabulary[n] for n in row if n >= 0) for row in phrases.listed.words]
+    rarity = defaultdict(
+        lambda: np.log(phrases.images), zip(listed, phrases.listed.rarity, strict=True)
+    )
+    found = phrases.of_captions(as_numbers(captions, numbers, len(numbers)))
+    for words, columns, weights in zip(captions, *found, strict=True):
+        expected = {}
+        for order in range(1, 5):
+            counts = Counter(zip(*(words[n:] for n in range(order)), strict=False))
+            norm = np.linalg.norm([count * rarity[each] for each, count in counts.items()])
+            expected |= {each: rarity[each] / norm for each in counts if each in listed}
+        own = {
+            listed[column]: weight
+            for column, weight in zip(columns, weights, strict=True)
+            if column >= 0
+        }
+        assert own == pytest.approx(expected, abs=1e-5)
+        assert weights.sum() == pytest.approx(sum(expected.values()), abs=1e-4)
 
 
 def official_cider(written, references):
@@ -39,7 +75,7 @@ def test_agreement_with_one_neighbour_is_cider_where_nothing_is_clipped():
     features = np.eye(30, dtype=np.float32)
     index = NeighbourIndex.fit(training_set(features, references), "cos")
     written = [references[(n + n % 2) % 30][0] for n in range(30)]
-    found = index.phrases.agreement(written, index.predict_phrases(features, 1))
+    found = agreement_of(index, written, index.predict_phrases(features, 1))
     assert found[:, 0] == pytest.approx(official_cider(written, references), abs=1e-4)
 
 
@@ -119,7 +155,7 @@ def test_learned_neighbours_ignore_features_that_captions_do_not_mention():
     indexes["exported"] = indexes["learned"].shareable(is_read_by_decoder=False)
     right = {}
     for kind, index in indexes.items():
-        agreement = index.phrases.agreement(choices, index.predict_phrases(features[300:], 5))
+        agreement = agreement_of(index, choices, index.predict_phrases(features[300:], 5))
         right[kind] = np.mean(agreement.argmax(axis=1) == kinds[300:])
     assert right.pop("cos") + 0.1 < 0.95 < min(right.values())
 

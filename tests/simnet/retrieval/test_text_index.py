@@ -11,7 +11,9 @@ from tests.simnet.retrieval.rooms import rooms, seen, training_set
 
 
 def expected_of(index, features, phrase):
-    column = index.phrases.of_captions([phrase.split()]).indices[-1]
+    column = index.phrases.of_captions(
+        np.array([[index.vocabulary.numbers[w] for w in phrase.split()]])
+    )[0].max()
     return index.predict_phrases(features, 0)[:, column]
 
 
