@@ -19,6 +19,7 @@ from simnet import runtime
 from simnet.config.commands import FinetuneConfig
 from simnet.config.decoding import SearchConfig
 from simnet.retrieval.text_index import TextIndex
+from simnet.retrieval.text_projection import TextProjection
 from simnet.retrieval.word_check import WordCheck
 from simnet.saved.models import read_model, write_model
 from simnet.saved.recorded import configure
@@ -68,6 +69,8 @@ def finish(out: Path = Path("checkpoints/shipped")) -> None:
     parts = {"index": TextIndex, "word-check": WordCheck}
     fitted = {name: kind.fit(data.training_set) for name, kind in parts.items()}
     model = replace(read_model(FOLDER / "second").with_parts(**fitted), search=SEARCH)
+    public = TextProjection({"is_public": True}, model.parts["text-projection"].arrays)
+    model = model.with_parts(**{"text-projection": public})
     validator = Validator(config, data, "float32")
     write_model(validator.calibrated(model, validator.validate(model)), out)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import tyro
 from nltk.stem import PorterStemmer
-from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from data_tools.datasets import DataSource, load_dataset
@@ -47,17 +46,23 @@ def main(sources: Path, model: str = "shipped", split: str = "test") -> None:
     captioner = Captioner.load(model)
     examples, captions = captioned(captioner, sources / "coco_sample", split)
     texts = dict(enumerate(each.text for each in captions))
-    scores = score(texts, dict(enumerate(each.captions for each in examples)))
+    references = dict(enumerate(each.captions for each in examples))
+    scores = score(texts, references, metrics=["CIDEr", "chair_s"])
     print({name: round(100 * value, 1) for name, value in scores.corpus.items()})
     empty = [n for n, each in enumerate(examples) if not any(map(names_a_person, each.captions))]
     print(f"A person in {sum(names_a_person(texts[n]) for n in empty)} of {len(empty)} without one")
     print(f"A stem twice in {sum(map(repeats, texts.values()))} of {len(texts)}")
 
     confidence, by_image = [each.confidence for each in captions], scores.per_image()
-    print(f"Spearman: {spearmanr(confidence, [by_image[n]['CIDEr'] for n in texts])[0]:.3f}")
+    is_true = np.array([not by_image[n]["chair_s"] for n in texts])
+    print(f"AUROC for invented objects: {roc_auc_score(is_true, confidence):.3f}")
+    for least in (0.5, 0.8):
+        kept = is_true[np.array(confidence) >= least]
+        print(f"A confidence of {least} keeps {len(kept)}, and {1 - kept.mean():.1%} invent one")
     aerial = captioned(captioner, sources / "ucm", split)[1]
     labels = [1] * len(captions) + [0] * len(aerial)
-    print(f"AUROC: {roc_auc_score(labels, confidence + [c.confidence for c in aerial]):.3f}")
+    both = confidence + [each.confidence for each in aerial]
+    print(f"AUROC for aerial images: {roc_auc_score(labels, both):.3f}")
     for name, found in (("everyday", captions), ("aerial", aerial)):
         print(f"Warnings for {name} images: {np.mean([not c.is_familiar for c in found]):.1%}")
 

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from data_tools.quadruples.clustering import centres
 from simnet.parts.arrays import in_blocks, namespace, unit_length
 from simnet.parts.prototypes import Prototypes, as_bytes
-from simnet.parts.roles import Projection, Vectors
+from simnet.parts.roles import FEWEST_IMAGES_TO_SHARE, Projection, Vectors
 
 MEANS_FILE = Path(__file__).with_name("means.safetensors")
 """Of everyday photographs and their captions, by the fingerprint of an encoder's weights."""
@@ -47,7 +47,10 @@ class TextProjection(Projection):
     ) -> "TextProjection":
         """The prototypes are k-means centres of the text's `stand_ins`, and of earlier ones."""
         rows = unit_length(texts - means[0])
-        found = centres(np.vstack([earlier._prototypes, rows]) if earlier else rows, _PROTOTYPES)
+        rows = np.vstack([earlier._prototypes, rows]) if earlier else rows
+        if len(rows) >= 2 * FEWEST_IMAGES_TO_SHARE * _PROTOTYPES:  # an export then keeps them all
+            return cls._of(means, Prototypes.fit(rows, _PROTOTYPES))
+        found = centres(rows, _PROTOTYPES)
         return cls._of(means, Prototypes(found, np.ones(len(found), np.int32)))
 
     @classmethod
@@ -69,6 +72,8 @@ class TextProjection(Projection):
 
     def shareable(self, is_read_by_decoder: bool) -> "TextProjection":
         """A centre may be one sentence's own vector, so each counts as one until it is merged."""
+        if self.config.get("is_public"):  # as the shipped model's are, so merging would only harm
+            return self
         _, distinct = np.unique(self.arrays["prototypes"], axis=0, return_index=True)
         distinct.sort()
         merged = Prototypes.merged(self._prototypes[distinct], self.arrays["members"][distinct])

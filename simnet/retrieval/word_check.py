@@ -50,7 +50,8 @@ _FEWEST_IMAGES, _MOST_WORDS = 500, 5000
 _MOST_TO_CALIBRATE, _WORDS_TO_CALIBRATE = 1000, 150
 # These were chosen on the validation photographs of COCO and Flickr8k.
 _RIDGE, _AGREEMENT_POWER, _RARITY_REWARD = 3.0, 3, 0.3
-_KEYWORDS, _KEYWORD_CHANCE, _KEYWORD_AGREEMENT, _LAST_SHARE = 6, 0.5, 0.5, 0.04
+_KEYWORDS, _KEYWORD_CHANCE, _KEYWORD_AGREEMENT = 6, 0.5, 0.5
+_ARTICLE_SHARE, _AFTER_ARTICLE_SHARE, _LAST_SHARE, _PHRASE_END_SHARE = 0.02, 0.15, 0.04, 0.2
 
 
 class WordCheck(Guide, Reranker, Checker):
@@ -83,7 +84,7 @@ class WordCheck(Guide, Reranker, Checker):
         is_known = (shares > 0).sum(axis=0) >= FEWEST_IMAGES_TO_SHARE
         is_known[: UNKNOWN + 1] = False
         known = np.flatnonzero(is_known)[:_MOST_WORDS]
-        alike = _as_matrix(find_synonyms(captions, vocabulary))[known]
+        alike = (synonyms := _as_matrix(find_synonyms(captions, vocabulary)))[known]
         sizes = np.diff(captions.image_starts)[:, None]
         uses, alike_uses = shares[:, known] * sizes, (shares @ alike.T) * sizes
         uses, alike_uses = uses.tocsr(), alike_uses.tocsr()
@@ -95,7 +96,7 @@ class WordCheck(Guide, Reranker, Checker):
             "usual": (alike_uses > 0).mean(axis=0).clip(1e-6).astype(np.float32),
             "agreement": _agreement(uses, alike_uses, sizes),
             "is_checked": alike.sum(axis=1) > 0,  # a function word has no synonyms
-            "is_name": _often_last(captions, alike),
+            "is_name": _find_names(captions, synonyms)[known],
             "synonyms": np.stack(alike[:, known].nonzero(), axis=1).astype(np.int32),
         }
         config = {
@@ -244,13 +245,27 @@ def _to_calibrate(training: TrainingSet) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)[: min(count // 5, _MOST_TO_CALIBRATE)]
 
 
-def _often_last(captions: Captions, alike: "scipy.sparse.csr_array") -> Bool[np.ndarray, " words"]:
-    """Nouns often end a caption, and other words seldom do. "stand" counts with "standing"."""
-    last = captions.words[captions.caption_starts[1:] - 1]
-    endings, uses = (
-        alike @ np.bincount(w, minlength=alike.shape[1]) for w in (last, captions.words)
-    )
-    return endings > _LAST_SHARE * uses
+def _find_names(
+    captions: Captions, synonyms: "scipy.sparse.csr_array"
+) -> Bool[np.ndarray, " words"]:
+    """Nouns, in any language. They often follow an article, or else they often end a caption.
+
+    The same goes for adjectives, but those seldom stand before a function word or the end.
+    """
+    words, starts, _ = captions
+    uses = np.bincount(words, minlength=synonyms.shape[0])
+
+    def share(is_counted: np.ndarray) -> np.ndarray:
+        return np.bincount(words, is_counted, len(uses)) / uses.clip(1)
+
+    is_first, is_last = (np.isin(np.arange(len(words)), at) for at in (starts, starts - 1))
+    is_article = share(is_first) * uses > _ARTICLE_SHARE * len(starts)
+    is_function_word = synonyms.sum(axis=1) == 0
+    after_article = np.roll(is_article[words], 1) & ~is_first
+    ends_phrase = np.roll(is_function_word[words], -1) | is_last
+    ends_caption = synonyms @ (share(is_last) * uses) > _LAST_SHARE * (synonyms @ uses)
+    is_placed = (share(after_article) > _AFTER_ARTICLE_SHARE) | ends_caption
+    return is_placed & (share(ends_phrase) > _PHRASE_END_SHARE) & ~is_function_word
 
 
 def _directions(

@@ -51,7 +51,7 @@ _OWN_NAMES = {
 _WHAT_IT_HOLDS = (
     "`simnet export` wrote this copy. It holds no caption, no path, no single photograph's or "
     f"sentence's vector, and no phrase that fewer than {FEWEST_IMAGES_TO_SHARE} training images "
-    "use. It does hold its vocabulary."
+    "use, apart from what the shipped model has made public. It does hold its vocabulary."
 )
 _HASHES = (
     "It also holds 64-bit hashes of its training images, so anyone who already has an image can "

@@ -17,6 +17,7 @@ from simnet.parts.model import CAPTIONER
 from simnet.saved.model_files import locate, read_weights
 from simnet.saved.models import read_model
 from simnet.saved.recorded import configure
+from simnet.stages.export import shareable
 from tests.toy import run_process
 
 ROOT = Path(__file__).parents[2]
@@ -36,6 +37,17 @@ def test_it_is_small_has_no_captions_and_is_what_its_config_files_make():
     assert (about.shape, about.search) == (preset.model, SEARCH)
     adapted = configure(FinetuneConfig, {"init": SHIPPED, "data": ROOT})
     assert (adapted.init, adapted.model, adapted.index) == (folder, preset.model, "distilled")
+
+
+def test_an_export_changes_none_of_its_parts():
+    model = read_model(locate(SHIPPED))
+    assert shareable(model).parts == model.parts
+
+
+@pytest.mark.slow
+def test_its_keywords_begin_with_the_subject(simnet_json):
+    (record,) = simnet_json("caption", ROOT / "docs/cat.jpg", "--keywords")
+    assert record["keywords"] == ["cat"]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import csv
 import io
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -32,6 +33,19 @@ def test_usual_company_costs_only_where_it_is_missing(check):
 def test_keywords_are_the_things_that_are_there_even_in_a_new_mix(check):
     found = check.keywords(seen("toilet", "toilet sink", "horse oven"))
     assert list(map(set, found)) == [{"toilet"}, {"toilet", "sink"}, {"horse", "oven"}]
+
+
+def test_names_are_subjects_and_objects_but_no_adjective_or_verb():
+    features, texts = rooms(600)
+    texts = [
+        [f"a {own[0].split()[1]} is chewing on its {('bone', 'paw')[n % 2]}", *own]
+        for n, own in enumerate(texts)
+    ]
+    texts = [[f"a {('old', 'wet')[n % 2]} {own[1][2:]}", *own] for n, own in enumerate(texts)]
+    check = WordCheck.fit(training_set(features, texts))
+    names = set(np.array(check.config["vocabulary"])[check.arrays["is_name"]])
+    assert {"dog", "toilet"} <= names
+    assert not names & {"a", "its", "chewing", "old", "wet"}
 
 
 def test_it_knows_no_word_of_fewer_than_five_images():
