@@ -24,7 +24,9 @@ def captions(generator, count):
 
 def test_the_chance_is_calibrated_on_new_captions():
     generator, vectors = np.random.default_rng(0), np.ones((4000, 2))
-    fitted = Confidence.fit(seen(vectors), (old := captions(generator, 4000))[0], {}, old[1])
+    fitted = Confidence.fit(
+        seen(vectors), (old := captions(generator, 4000))[0], {}, old[1] >= np.median(old[1])
+    )
     decoded, cider = captions(generator, 4000)
     confidence = fitted.judge(seen(vectors), decoded, {}).confidence[:, 0]
     assert np.ptp(confidence) > 0.7

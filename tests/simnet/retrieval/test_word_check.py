@@ -69,9 +69,7 @@ def run(tmp_path_factory):
     data = {"data": folder / "captions.csv", "features": folder / "features.npz"}
     recipe = {"hidden_size": 16, "epochs": 2, "learning_rate": 0.02, "feature_dropout": 0.95}
     search = {"beam_size": 4, "length_penalty": 0, "word_check": 8}
-    api.finetune(
-        from_scratch=True, **data, **recipe, **search, keep_copies=True, out=folder / "run"
-    )
+    api.finetune(from_scratch=True, **data, **recipe, **search, out=folder / "run")
     return folder / "run"
 
 
