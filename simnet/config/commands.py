@@ -253,6 +253,8 @@ class FinetuneConfig(RunConfig):
     than 10 validation images get val_loss."""
     label_smoothing: float = 0.0
     """The share of each target that is spread over all words."""
+    sampled_softmax: bool = False
+    """Train on the common words and a changing sample of the rare ones, which is quicker."""
     topic_dropout: Annotated[float, _NEEDS_INIT, NEEDS_NEW_DECODER] = 0.1
     """After pretrain --objective embedding, this takes the place of --feature-dropout."""
     self_critical_epochs: int = 0

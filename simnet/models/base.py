@@ -16,6 +16,7 @@ from data_tools.text.batching import Capacity
 from data_tools.text.vocabulary import NO_WORD
 from simnet.config.model import ModelConfig
 from simnet.models.dropout import NO_DROPOUT, Dropout
+from simnet.models.kernels.shortlist import Shortlist
 from simnet.models.tokenizers import Tokenizer, TokenizerKind
 from simnet.runtime import Precision
 
@@ -45,6 +46,8 @@ class Forcing(NamedTuple):
     """With a seed for each image."""
     caption_dropout: Dropout = NO_DROPOUT
     """With a seed for each caption."""
+    shortlist: Shortlist | None = None
+    """A decoder may then give only those logits, with the targets' places among them."""
 
 
 class Reading(NamedTuple):

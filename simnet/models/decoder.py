@@ -13,8 +13,9 @@ from simnet.config.model import ModelConfig
 from simnet.models.attention import AttendingLayer, KeysAndValues, LayerNorm, Regions
 from simnet.models.base import Decoder, DecoderSpec, Forcing, Reading
 from simnet.models.dropout import NO_DROPOUT, Dropout
-from simnet.models.kernels.linear import Linear, TiedLinear, matmul
+from simnet.models.kernels.linear import Linear, TiedLinear, matmul, transposed
 from simnet.models.kernels.packing import Packing, pack
+from simnet.models.kernels.shortlist import Shortlist
 from simnet.models.layer_kinds import LAYERS
 from simnet.models.layers import (
     UPPER_GAIN,
@@ -201,7 +202,9 @@ class LayeredDecoder(Decoder):
         else:
             projected = self.word_table[word_ids]
         state, top = self._advance(context, state, projected, NO_DROPOUT)
-        return state, self._output_layers(top, context, NO_DROPOUT)
+        return state, self._logits(
+            self._output_layers(top, context, NO_DROPOUT), context.word_prior
+        )
 
     @jax.jit
     def for_search(self) -> "LayeredDecoder":
@@ -222,8 +225,10 @@ class LayeredDecoder(Decoder):
         """The captions are packed, so that no work is spent on padding."""
         packing = pack(forcing.targets, forcing.capacity)
         started = self.start(images, forcing.dropout)
-        hidden, logits = self.teacher_force(*started, packing, forcing.caption_dropout)
-        return Reading(logits, packing.targets, hidden, packing.step, packing.row, packing.real)
+        dropout, shortlist = forcing.caption_dropout, forcing.shortlist
+        hidden, logits = self.teacher_force(*started, packing, dropout, shortlist)
+        targets = jnp.zeros_like(packing.targets) if shortlist else packing.targets
+        return Reading(logits, targets, hidden, packing.step, packing.row, packing.real)
 
     def teacher_force(
         self,
@@ -231,14 +236,19 @@ class LayeredDecoder(Decoder):
         state: DecoderState,
         packing: Packing,
         dropout: Dropout = NO_DROPOUT,
+        shortlist: Shortlist | None = None,
     ) -> tuple[Float[Array, "tokens width"], Float[Array, "tokens vocabulary"]]:
         """The top hidden layer and the logits at each token of whole captions.
 
         Each image may have several captions, in consecutive rows. `dropout` has a seed for each.
         """
-        context = context.for_rows(_images_of(packing.row, len(packing.by_length), context))
-        top, _ = self._hidden_layers(context, state, packing, _for_tokens(dropout.fork(2), packing))
-        return top, self._output_layers(top, context, _for_tokens(dropout.fork(3), packing))
+        images = _images_of(packing.row, len(packing.by_length), context)
+        own = context.for_rows(images)
+        top, _ = self._hidden_layers(own, state, packing, _for_tokens(dropout.fork(2), packing))
+        last = self._output_layers(top, own, _for_tokens(dropout.fork(3), packing))
+        if shortlist is None:
+            return top, self._logits(last, own.word_prior)
+        return top, self._shortlisted(last, context.word_prior, images, packing.targets, shortlist)
 
     def attention(
         self, context: ImageContext, state: DecoderState, words: Int[Array, "captions steps"]
@@ -322,21 +332,46 @@ class LayeredDecoder(Decoder):
         top: Float[Array, "rows width"],
         context: ImageContext,
         dropout: Dropout,
-    ) -> Float[Array, "rows vocabulary"]:
+    ) -> Float[Array, "rows last"]:
         if (image := context.beside_output) is not None:
             top = top + image if self.config.join == "add" else jnp.hstack([top, image])
         top = dropout.drop(top, dropout.rates.dropout)
         for depth, dense in enumerate(self.output):
             top = dropout.fork(depth).drop(jax.nn.relu(dense(top)), dropout.rates.dropout)
+        return top
+
+    def _logits(
+        self, last: Float[Array, "rows last"], prior: Float[Array, "rows vocabulary"] | None
+    ) -> Float[Array, "rows vocabulary"]:
         if isinstance(self.words, TiedLinear):
-            logits = self.words(top, self.embedding[...])
+            logits = self.words(last, self.embedding[...])
         else:
-            logits = self.words(top)
-        if self.prior_gate is None or context.word_prior is None:
-            return logits
-        # The state sets the prior's weight at each word.
-        trust = jax.nn.softplus(_GATE_SCALE * (top @ self.prior_gate[:-1]) + self.prior_gate[-1])
-        return logits + trust[:, None] * context.word_prior
+            logits = self.words(last)
+        return logits if prior is None else logits + self._trust(last)[:, None] * prior
+
+    def _shortlisted(
+        self,
+        last: Float[Array, "tokens last"],
+        prior: Float[Array, "images vocabulary"] | None,
+        images: Int[Array, " tokens"],
+        targets: Int[Array, " tokens"],
+        shortlist: Shortlist,
+    ) -> Float[Array, "tokens 1+listed"]:
+        is_untied, bias = isinstance(self.words, Linear), self.words.bias[...]
+        vectors = transposed(self.words.kernel[...]) if is_untied else self.embedding[...]
+        listed = matmul(last, transposed(vectors[shortlist.words]), self.precision)
+        listed += bias[shortlist.words][None, :]
+        own = jnp.vecdot(last, vectors[targets]) + bias[targets]
+        if prior is not None:
+            listed += self._trust(last)[:, None] * prior[:, shortlist.words][images]
+            own += self._trust(last) * prior[images, targets]
+        return shortlist.joined(listed, own, targets)
+
+    def _trust(self, last: Float[Array, "rows last"]) -> Float[Array, " rows"]:
+        """The state sets the prior's weight at each word."""
+        if self.prior_gate is None:
+            return jnp.zeros(len(last))
+        return jax.nn.softplus(_GATE_SCALE * (last @ self.prior_gate[:-1]) + self.prior_gate[-1])
 
 
 def _for_tokens(dropout: Dropout, packing: Packing) -> Dropout:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +31,7 @@ from simnet.encoders.layers import Network
 from simnet.encoders.networks import checkpoint_tensors
 from simnet.models.base import Decoder, Forcing
 from simnet.models.dropout import Dropout
+from simnet.models.kernels.shortlist import FEWEST_WORDS, Shortlist
 from simnet.models.weights import own_weights
 from simnet.objectives.end_to_end import Pixels
 from simnet.parts.model import ENCODER, TOWER, Model, under
@@ -106,12 +107,20 @@ def captioning_task(
         size = min(CAPTIONS_IN_A_ROW, np.diff(table.starts).max())
         batches = partial(grouped_batches, row_size=size)
     rates = dropout_rates(config, model)
+    loss = partial(caption_loss, config.objective, rates, config.label_smoothing)
+    # Other losses read every word's logit.
+    is_plain = config.objective == "cross-entropy" and not config.label_smoothing
+    if config.sampled_softmax and is_plain and model.tokenizer.size >= FEWEST_WORDS:
+        batches, loss = (
+            partial(_numbered, batches),
+            partial(loss, sampled_from=model.tokenizer.size),
+        )
     return Task(
         model=CaptionNetwork(decoder, model.tokenizer.start, encoder, model.grid, precision),
         images=inputs if encoder is None else Pixels(data.examples, encoder.spec),
         batches=partial(batches, table, config.training.batch_size),
         layout=lambda batches: capacity_of(batches["targets"]),
-        loss=partial(caption_loss, config.objective, rates, config.label_smoothing),
+        loss=loss,
         rates=start.rates | {"encoder.": config.encoder_rate},
     )
 
@@ -119,6 +128,12 @@ def captioning_task(
 def dropout_rates(config: FinetuneConfig, model: Model) -> DropoutConfig:
     rates = config.regularisation
     return TopicDropout(**vars(rates), topic_dropout=config.topic_dropout) if model.reads else rates
+
+
+def _numbered(make: Callable[..., Batches], *arguments: Any) -> Batches:
+    """Each row also has its step's number."""
+    batches = dict(make(*arguments))
+    return batches | {"steps": np.indices(batches["images"].shape, np.int32)[0]}
 
 
 def caption_batches(
@@ -156,7 +171,10 @@ def caption_loss(
     network: CaptionNetwork,
     batch: Batch,
     capacity: Capacity,
+    sampled_from: int = 0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """With `sampled_from`, the softmax is over a shortlist of that many words."""
+    shortlist = Shortlist.draw(sampled_from, batch["steps"].max()) if sampled_from else None
     images, targets = network.features(batch["images"]), batch["targets"]
     features, dropout = images.vectors, Dropout(rates, batch["seeds"])
     of_captions = dropout
@@ -165,7 +183,7 @@ def caption_loss(
         of_captions, features = dropout.take(owners).fork(numbers), features[owners]
     targets = targets.reshape(len(features), -1)
     read = network.tower.read(
-        images, Forcing(targets, network.start, capacity, dropout, of_captions)
+        images, Forcing(targets, network.start, capacity, dropout, of_captions, shortlist)
     )
     usual = cross_entropy(read.logits, read.targets, smoothing)
     predictions = Predictions(cross_entropy=usual, features=features, **read._asdict())
