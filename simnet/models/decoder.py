@@ -357,8 +357,10 @@ class LayeredDecoder(Decoder):
         targets: Int[Array, " tokens"],
         shortlist: Shortlist,
     ) -> Float[Array, "tokens 1+listed"]:
-        is_untied, bias = isinstance(self.words, Linear), self.words.bias[...]
-        vectors = transposed(self.words.kernel[...]) if is_untied else self.embedding[...]
+        words, bias = self.words, self.words.bias[...]
+        vectors = (
+            transposed(words.kernel[...]) if isinstance(words, Linear) else self.embedding[...]
+        )
         listed = matmul(last, transposed(vectors[shortlist.words]), self.precision)
         listed += bias[shortlist.words][None, :]
         own = jnp.vecdot(last, vectors[targets]) + bias[targets]

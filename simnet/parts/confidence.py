@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from data_tools.io.tensor_files import Tensors
 from simnet.parts.arrays import namespace, unit_length
-from simnet.parts.candidates import Candidates
+from simnet.parts.candidates import Texts
 from simnet.parts.logistic import fit_logistic, sigmoid
 from simnet.parts.prototypes import Prototypes
 from simnet.parts.roles import (
@@ -32,7 +32,7 @@ _UNFAMILIAR_SHARE = 0.02  # of the validation images
 class Written(NamedTuple):
     """What a search wrote for some images."""
 
-    captions: Candidates
+    captions: Texts
     log_probability: CaptionScores
     lengths: Int[np.ndarray, "images captions"]
 

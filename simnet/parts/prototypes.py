@@ -59,7 +59,7 @@ def tight_groups(rows: Vectors) -> Int[np.ndarray, " rows"]:
         nearest[some] = np.argpartition(-cosines, count - 1)[:, :count]
         nearness[some] = np.take_along_axis(cosines, nearest[some], axis=1)
     nearest = np.take_along_axis(nearest, np.argsort(-nearness), axis=1)
-    groups, sums = np.full(len(rows), -1), []
+    groups, sums = np.full(len(rows), -1), list[np.ndarray]()
     for row in np.argsort(np.sort(nearness)[:, -min(size, count)]):
         free = nearest[row][groups[nearest[row]] < 0][:size]
         if groups[row] < 0 and len(free) == size:

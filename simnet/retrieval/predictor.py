@@ -114,9 +114,9 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
         return latest[2]
 
     def _hints(
-        self, expected: Expected, guidance: float
+        self, expected: Any, guidance: float
     ) -> tuple[Int[np.ndarray, "images hints 4"], Float[np.ndarray, "images hints"]]:
-        """For each image, the phrases with the highest bonus."""
+        """For each image, the phrases with the highest bonus. `expected` may be sparse."""
         listed = self.phrases.listed
         if not hasattr(expected, "indptr"):
             xp, gains = namespace(expected), guidance * expected * listed.weight[None, :]

@@ -76,8 +76,9 @@ class TextIndex(DistilledIndex):
         pairs = zip(queries, nearest, strict=True)
         weights = xp.stack([kriging_weights(query, keys[own], _KERNEL) for query, own in pairs])
         phrases, values = (xp.asarray(table)[nearest] for table in self._group_phrases)
-        entries = (x.reshape(len(queries), -1) for x in (phrases, values * weights[:, :, None]))
-        return sums_by_column(*entries, width=len(self.phrases.listed.words))
+        flat, width = (len(queries), -1), len(self.phrases.listed.words)
+        weighted = values * weights[:, :, None]
+        return sums_by_column(phrases.reshape(flat), weighted.reshape(flat), width)
 
     def _regression_share(self, queries: Vectors) -> Float[np.ndarray, " images"]:
         """Only the regression learns from photographs, so it counts more for an image like them."""

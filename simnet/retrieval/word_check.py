@@ -169,7 +169,7 @@ class WordCheck(Guide, Reranker, Checker):
         latest = self._latest
         if latest[0] is not images:
             rows = self._matches(images.features, images.vectors)
-            logits = [self._signals(*own, slice(None)) @ self.arrays["weights"] for own in rows]
+            logits = [self._signals(own, pulled) @ self.arrays["weights"] for own, pulled in rows]
             latest = self._latest = images, sigmoid(namespace(rows).stack(logits))
         return latest[1]
 
@@ -194,7 +194,7 @@ class WordCheck(Guide, Reranker, Checker):
             [embed(*pair, None) @ self._directions.T for pair in pairs], axis=1
         )
 
-    def _signals(self, own: np.ndarray, pulled: np.ndarray, words: Any) -> np.ndarray:
+    def _signals(self, own: np.ndarray, pulled: np.ndarray, words: Any = slice(None)) -> np.ndarray:
         """For one image: a constant, its matches, what each word is like, and their products."""
         agreement, usual = self.arrays["agreement"][words], self.arrays["usual"][words]
         spread, typical, length = self.arrays["statistics"][:, words]

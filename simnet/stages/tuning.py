@@ -14,8 +14,9 @@ from simnet.decoding.beam import best_first, ranking, ranking_scores
 from simnet.decoding.generator import IMAGES_HELPED_AT_A_TIME, CaptionGenerator
 from simnet.decoding.protocol import Decoded
 from simnet.models.decoder_kinds import decoder_kind
+from simnet.parts.candidates import Texts
 from simnet.parts.model import Model
-from simnet.parts.roles import Candidates, CaptionScores, Guide, Reranker
+from simnet.parts.roles import CaptionScores, Guide, Reranker
 from simnet.stages.validation import Validation, Validator
 
 # Helpers need many captions to choose from, and a bonus for each word in place of a division.
@@ -95,7 +96,7 @@ def _opinions(
     rerankers: Collection[Reranker],
     validator: Validator,
     images: ImageFeatures,
-    texts: Candidates,
+    texts: Texts,
 ) -> list[CaptionScores]:
     paths, groups = [example.path for example in validator.data.validation], []
     for start in range(0, len(paths), IMAGES_HELPED_AT_A_TIME):
@@ -105,9 +106,7 @@ def _opinions(
     return [np.concatenate(each) for each in zip(*groups, strict=True)]
 
 
-def _rewards(
-    model: Model, validator: Validator, texts: Candidates, decoded: Decoded
-) -> CaptionScores:
+def _rewards(model: Model, validator: Validator, texts: Texts, decoded: Decoded) -> CaptionScores:
     words = [model.text.tokenize(caption) for own in texts for caption in own]
     owners = np.arange(len(texts)).repeat(len(texts[0])).tolist()
     reward = Rewards(validator.data.validation_captions.words)

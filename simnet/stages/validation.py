@@ -105,7 +105,7 @@ class Validator:
             is_true = np.array(
                 [
                     {*named_objects(model.text.tokenize(caption))}
-                    <= {name for words in own for name in named_objects(words)}
+                    <= {name for words in own for name in named_objects(list(words))}
                     for caption, own in zip(found.captions.values(), references, strict=True)
                 ]
             )

@@ -66,7 +66,8 @@ def test_a_stored_captioner_writes_the_captions_that_it_wrote(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["learned-memory-1", "distilled-memory-1", "topics-2", "export-3", "judge-3"]
+    "name",
+    ["learned-memory-1", "distilled-memory-1", "topics-2", "export-3", "judge-3", "checked-3"],
 )
 def test_a_model_with_an_index_gives_the_captions_that_it_gave(name):
     model, features = SAMPLES / name, FeatureFile(DATA[3])

@@ -54,7 +54,7 @@ def _captioning(model: Model) -> Callable[..., list[Any]]:
     beam = BeamConfig(search.beam_size, search.length_penalty, search.word_bonus)
 
     def caption(vectors: Array, regions: Array | None = None) -> list[Any]:
-        features = ImageFeatures(vectors, regions)  # type: ignore[arg-type]
+        features = ImageFeatures(vectors, regions)
         images = model.see(features)
         guides = (
             part.guide(images, tokenizer, search) for part in helpers if isinstance(part, Guide)
@@ -72,7 +72,8 @@ def _captioning(model: Model) -> Callable[..., list[Any]]:
             if isinstance(part, Reranker):
                 scores += part.rerank(images, Tokens(decoded.ids, tokenizer), search)
         ids, total, finished = (each[:, :1] for each in best_first(decoded, scores))
-        written = Written(Tokens(ids, tokenizer), total, (ids != tokenizer.end).sum(axis=2))
+        columns: Any = Tokens(ids, tokenizer), total, (ids != tokenizer.end).sum(axis=2)
+        written = Written(*columns)
         judgement = uncalibrated(written)
         for confidence in model.playing(Confidence).values():
             judgement = confidence.judge(images, written, model.playing(Evidence))
