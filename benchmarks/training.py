@@ -114,8 +114,9 @@ def ours(setting):
             corpus.validation_features,
         )
         decoding = Decoding(BEAM, length_penalty=0.0, word_bonus=0.0, guidance=0, consensus=0)
+        generator = CaptionGenerator.of([saved], precision)  # the peer too is loaded once
         for _ in range(1 + TURNS):
-            captions = CaptionGenerator.of([saved], precision).generate([features], decoding)
+            captions = generator.generate([features], decoding)
             yield len(captions)
         yield [best.text for (best,) in captions]
         return

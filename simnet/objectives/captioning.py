@@ -111,10 +111,9 @@ def captioning_task(
     # Other losses read every word's logit.
     is_plain = config.objective == "cross-entropy" and not config.label_smoothing
     if config.sampled_softmax and is_plain and model.tokenizer.size >= FEWEST_WORDS:
-        batches, loss = (
-            partial(_numbered, batches),
-            partial(loss, sampled_from=model.tokenizer.size),
-        )
+        uses = np.bincount(table.targets[table.targets >= 0], minlength=model.tokenizer.size)
+        batches = partial(_numbered, batches)
+        loss = partial(loss, ranked=np.argsort(-uses, kind="stable").astype(np.int32))
     return Task(
         model=CaptionNetwork(decoder, model.tokenizer.start, encoder, model.grid, precision),
         images=inputs if encoder is None else Pixels(data.examples, encoder.spec),
@@ -171,10 +170,10 @@ def caption_loss(
     network: CaptionNetwork,
     batch: Batch,
     capacity: Capacity,
-    sampled_from: int = 0,
+    ranked: Int[np.ndarray, " vocabulary"] | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """With `sampled_from`, the softmax is over a shortlist of that many words."""
-    shortlist = Shortlist.draw(sampled_from, batch["steps"].max()) if sampled_from else None
+    """With the words `ranked` by their use, the softmax is over a shortlist of them."""
+    shortlist = None if ranked is None else Shortlist.draw(ranked, batch["steps"].max())
     images, targets = network.features(batch["images"]), batch["targets"]
     features, dropout = images.vectors, Dropout(rates, batch["seeds"])
     of_captions = dropout

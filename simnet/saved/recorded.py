@@ -64,9 +64,9 @@ def resolve(kind: type[Command], given: Settings) -> Command:
         return layer(kind, given)
     inherited = _inherited(given)
     chosen = list(_CHOSEN_ON_VALIDATION)
-    if (inherited | given).get("adapt"):  # it may keep the starting model's
-        chosen.append("index")
     stated = preset_of(kind, given) | inherited | given
+    if (inherited | given).get("adapt"):  # it may keep the starting model's index and beam, or not
+        chosen, stated = [*chosen, "index"], given
     if not stated.keys() & vars(BeamConfig()):  # its three settings only make sense together
         chosen += vars(BeamConfig())
     inherited["left_open"] = tuple(name for name in chosen if name not in given)

@@ -9,6 +9,7 @@ from data_tools.errors import InputError
 from data_tools.io.progress import say
 from data_tools.metrics.display import spell
 from simnet.config.commands import FinetuneConfig
+from simnet.config.decoding import BeamConfig
 from simnet.parts.model import Model
 from simnet.saved.runs import ADAPTED_FOLDER, RunFolder
 from simnet.stages.training_data import batch_size_for
@@ -88,7 +89,10 @@ class Adaptation:
             yield trained.with_parts(**replaced)
         yield trained
         if unhelped := without_helpers(trained, left_open):
-            yield unhelped
+            # A beam that was chosen for guides, on other data, is too wide without them.
+            yield unhelped.with_search(
+                **{n: v for n, v in vars(BeamConfig()).items() if n in left_open}
+            )
 
     def _beats(self, challenger: Validation, holder: Validation, narrowly: bool = False) -> bool:
         gain = challenger.scores.gain_over(holder.scores, self._validator.metric)

@@ -1,6 +1,6 @@
 """Sampled softmax (Jean et al., 2015): in training, only some of the words get a logit.
 
-A token is scored against its own target, all common words, and every few of the rare ones, which
+A token is scored against its own target, all common words, and a sixth of the rare ones, which
 stand for the rest. That needs no other row of the batch, so any number of devices gets the same.
 """
 
@@ -8,10 +8,11 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-_COMMON, _SAMPLED = 256, 384
-FEWEST_WORDS = _COMMON + 2 * _SAMPLED
+_COMMON, _TURNS = 256, 6
+FEWEST_WORDS = 1024
 """A smaller vocabulary has too little to save."""
 
 
@@ -21,12 +22,12 @@ class Shortlist(NamedTuple):
     """Of how many words each stands for."""
 
     @classmethod
-    def draw(cls, size: int, step: Int[Array, ""]) -> "Shortlist":
-        """A vocabulary has its commonest words first. The others take turns."""
-        stride = math.ceil((size - _COMMON) / _SAMPLED)
-        rare = _COMMON + step % stride + stride * jnp.arange(math.ceil((size - _COMMON) / stride))
-        counts = jnp.where(rare < size, math.log(stride), -jnp.inf)
-        words = jnp.hstack([jnp.arange(_COMMON), rare.clip(max=size - 1)])
+    def draw(cls, ranked: Int[np.ndarray, " vocabulary"], step: Int[Array, ""]) -> "Shortlist":
+        """`ranked` has the commonest words first. The others take turns."""
+        size = len(ranked)
+        rare = _COMMON + step % _TURNS + _TURNS * jnp.arange(math.ceil((size - _COMMON) / _TURNS))
+        counts = jnp.where(rare < size, math.log(_TURNS), -jnp.inf)
+        words = jnp.take(ranked, jnp.hstack([jnp.arange(_COMMON), rare]), mode="clip")
         return cls(words, jnp.pad(counts, (_COMMON, 0)))
 
     def joined(

@@ -15,7 +15,7 @@ from simnet.models.decoder import LayeredDecoder
 from simnet.models.kernels.shortlist import Shortlist
 from tests.toy import TINY, write_toy
 
-WORDS, TURNS = 1301, 3
+WORDS, TURNS = 1301, 6
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -31,8 +31,8 @@ def test_over_all_turns_its_normaliser_is_the_whole_one(tied):
     def read(decoder, shortlist):
         return decoder.read(images, Forcing(targets, 1, Capacity(8, 8), shortlist=shortlist))
 
-    whole = read(decoder, None)
-    turns = [read(decoder, Shortlist.draw(WORDS, np.int32(step))) for step in range(TURNS)]
+    whole, ranked = read(decoder, None), generator.permutation(WORDS)
+    turns = [read(decoder, Shortlist.draw(ranked, np.int32(step))) for step in range(TURNS)]
     assert turns[0].logits.shape[1] < WORDS / 2
     found = logsumexp(np.hstack([each.logits for each in turns]), axis=1) - np.log(TURNS)
     np.testing.assert_allclose(found, logsumexp(whole.logits, axis=1), atol=1e-5)
