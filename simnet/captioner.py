@@ -103,10 +103,12 @@ class Captioner:
         if attention:
             self.attended_encoder()
         done, seen, size = 0, 0, _BATCHES_AT_A_TIME * full_batch_size()
-        views = list(dict.fromkeys(view for own in self._views for view in own))
+        if self._fast:  # a conversion to ONNX must have JAX to itself
+            self.load_encoders()
         with ThreadPoolExecutor(1) as pool:
-            if len(images) and not self._is_warm:  # the search compiles while the encoder runs
+            if len(images) and not self._is_warm:  # the search compiles while the encoder loads
                 pool.submit(self._warm_up, min(len(images), size), decoding)
+            views = list(dict.fromkeys(view for own in self._views for view in own))
             encoded = zip(*(encode_each(each, images, grid=n) for each, n in views), strict=True)
             group = list(islice(encoded, size))
         while group:

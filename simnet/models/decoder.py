@@ -103,6 +103,7 @@ class LayeredDecoder(Decoder):
         """With a word prior, that follows the features in each image's row."""
         self.config, self.precision = config, precision
         self.word_table: Float[Array, "vocabulary projected"] | None = nnx.data(None)
+        self.tied_kernel: Float[Array, "last vocabulary"] | None = nnx.data(None)
         width = config.hidden_size
         word_width = config.embedding_size or width
         concatenated = config.conditionings if config.join == "concatenate" else []
@@ -211,6 +212,7 @@ class LayeredDecoder(Decoder):
         """A copy that has projected every word in advance, which saves a product in each `step`."""
         copy = nnx.clone(self)
         copy.word_table = self._project_words(self.embedding[...])
+        copy.tied_kernel = self.embedding[...].T if self.config.tie_weights else None
         return copy
 
     def start_in_training(
@@ -344,7 +346,8 @@ class LayeredDecoder(Decoder):
         self, last: Float[Array, "rows last"], prior: Float[Array, "rows vocabulary"] | None
     ) -> Float[Array, "rows vocabulary"]:
         if isinstance(self.words, TiedLinear):
-            logits = self.words(last, self.embedding[...])
+            kernel = self.tied_kernel
+            logits = self.words(last, transposed(self.embedding[...]) if kernel is None else kernel)
         else:
             logits = self.words(last)
         return logits if prior is None else logits + self._trust(last)[:, None] * prior

@@ -1,6 +1,6 @@
 """What a TF block remembers of each caption's inputs so far."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,9 @@ class Cache(NamedTuple):
             return lax.dynamic_update_index_in_dim(past, new, self.length[0], axis=1)
 
         offsets = written(self.offsets, jnp.zeros_like(self.length))
-        return Cache(written(self.keys, key), written(self.values, value), offsets, self.length + 1)
+        return self._make(
+            [written(self.keys, key), written(self.values, value), offsets, self.length + 1]
+        )
 
     def reorder(self, parents: Int[Array, " rows"]) -> "Cache":
         moves = parents - jnp.arange(len(parents))
@@ -67,3 +69,18 @@ class Cache(NamedTuple):
 
     def _holders(self) -> Int[Array, "rows steps"]:
         return jnp.arange(len(self.offsets))[:, None] + self.offsets
+
+
+class _CacheWithoutLoops(Cache):
+    _attend_in_turn = Cache._attend_at_once
+
+
+def without_loops(state: Any) -> Any:
+    """A decoder's state for ONNX Runtime, in which each turn of a loop is costly."""
+
+    def is_cache(part: Any) -> bool:
+        return isinstance(part, Cache)
+
+    return jax.tree.map(
+        lambda part: _CacheWithoutLoops(*part) if is_cache(part) else part, state, is_leaf=is_cache
+    )

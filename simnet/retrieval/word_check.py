@@ -190,9 +190,8 @@ class WordCheck(Guide, Reranker, Checker):
     ) -> Float32[np.ndarray, "images 2 words"]:
         """The cosine with each direction, before and after the model's projections."""
         pairs = zip((features, vectors), self.arrays["means"], strict=True)
-        return namespace(vectors).stack(
-            [embed(*pair, None) @ self._directions.T for pair in pairs], axis=1
-        )
+        both = namespace(vectors).hstack([embed(*pair, None) for pair in pairs])
+        return (both.reshape(2 * len(both), -1) @ self._directions.T).reshape(len(both), 2, -1)
 
     def _signals(self, own: np.ndarray, pulled: np.ndarray, words: Any = slice(None)) -> np.ndarray:
         """For one image: a constant, its matches, what each word is like, and their products."""

@@ -1,5 +1,6 @@
 """An encoder's graph, made from its own JAX network and checked against it."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def write_encoder(network: Network, grid: int, bits: int, file: Path) -> None:
             convert(encode, *names, exact := Path(folder, file.name))
             quantise = quantise_convolutions if network.is_convolutional else quantise_products
             quantise(exact, sample_pictures(size, _TO_CALIBRATE), bits, file)
+        for weights in file.parent.glob(f"{file.name}.*"):
+            shutil.copymode(file, weights)  # ONNX lets only their owner read them
 
     session = open_graph(file)
     found = np.vstack([session.run(None, {"pixels": each[None]})[0] for each in pixels])

@@ -61,9 +61,9 @@ class TiedLinear(nnx.Module):
         self.precision = precision
 
     def __call__(
-        self, x: Float[Array, "rows inputs"], kernel: Float[Array, "outputs inputs"]
+        self, x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]
     ) -> Float[Array, "rows outputs"]:
-        return matmul(x, transposed(kernel), self.precision) + self.bias[...][None, :]
+        return matmul(x, kernel, self.precision) + self.bias[...][None, :]
 
 
 def uniform(rngs: nnx.Rngs, inputs: int, outputs: int) -> Float[Array, "inputs outputs"]:

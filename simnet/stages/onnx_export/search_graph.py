@@ -15,6 +15,7 @@ from data_tools.features.regions import ImageFeatures
 from simnet.config.decoding import BeamConfig
 from simnet.decoding.beam import BeamSearch, best_first, ranking_scores
 from simnet.encoders.onnx.graphs import convert
+from simnet.models.key_value_cache import without_loops
 from simnet.models.tokenizers import WordTokenizer
 from simnet.parts.candidates import Tokens
 from simnet.parts.confidence import Confidence, Written, uncalibrated
@@ -62,10 +63,11 @@ def _captioning(model: Model) -> Callable[..., list[Any]]:
         guidance = [each for each in guides if each]
         rules = tuple(each.rule for each in guidance)
         arrays = [each.by_image for each in guidance], [each.shared for each in guidance]
+        context, state = decoder.start(
+            model.decoder_input(features), steps=tokenizer.max_length + 1
+        )
         decoded = BeamSearch(tokenizer.special, tokenizer.max_length, beam, rules)(
-            decoder,
-            *decoder.start(model.decoder_input(features), steps=tokenizer.max_length + 1),
-            *jax.tree.map(jnp.asarray, arrays),
+            decoder, context, without_loops(state), *jax.tree.map(jnp.asarray, arrays)
         )
         scores = ranking_scores(decoded, tokenizer.end, search)
         for part in helpers:
