@@ -123,7 +123,8 @@ def earlier_settings(out: Path, typed: Settings) -> Earlier:
         ("", finetuning_config(typed)),
     ):
         today, stored = recipe_of(stage), ("keep_copies", "literal", "tokenizer_version")
-        own = {name: recorded[prefix + name] for name in today if prefix + name in recorded}
+        usual = recipe_of(type(stage)())  # a setting that came later had its default then
+        own = {name: recorded.get(prefix + name, usual[name]) for name in today}
         differing = {n: v for n, v in own.items() if v != today[n] or n in _FITTED_TO_DATA}
         differing |= {name: recorded[name] for name in stored if name in recorded}
         kept.append(checked(type(stage), differing))
