@@ -113,6 +113,7 @@ def test_doubtful_captions_are_left_out_and_counted(model, scenes, simnet, simne
 @pytest.mark.slow
 def test_only_new_pictures_are_encoded(model, scenes, photos, simnet_json, monkeypatch):
     monkeypatch.setenv("SIMNET_CACHE", str(photos / ".cache"))
+    monkeypatch.setattr("simnet.encoders.onnx.encoder.find_spec", lambda name: None)
     counts, run = [], Encoder.run
 
     def counting(encoder, pixels, *others, **options):

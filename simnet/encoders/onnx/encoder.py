@@ -17,7 +17,7 @@ from jaxtyping import UInt8
 from data_tools.extras import how_to_install
 from data_tools.features.regions import ImageFeatures
 from data_tools.io.progress import say, warn
-from simnet.encoders.catalog import EncoderSpec
+from simnet.encoders.catalog import VGG16, EncoderSpec
 from simnet.encoders.layers import Network, on_grid
 from simnet.encoders.loading import Encoder
 from simnet.encoders.onnx.converting import FLOAT_BITS, write_encoder
@@ -40,8 +40,9 @@ def onnx_bits(spec: EncoderSpec, precision: Precision, fast: bool, images: int =
         return None
     if fast:
         return most_bits()
-    is_quicker = not spec.vit and precision == "float32" and images >= _FEWEST_TO_CONVERT
-    return FLOAT_BITS if is_quicker else None
+    is_quicker = not spec.vit and spec.repo != VGG16.repo  # which gains most from Winograd in JAX
+    is_due = precision == "float32" and images >= _FEWEST_TO_CONVERT
+    return FLOAT_BITS if is_quicker and is_due else None
 
 
 class OnnxEncoder(Encoder):
