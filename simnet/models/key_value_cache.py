@@ -31,9 +31,8 @@ class Cache(NamedTuple):
             return lax.dynamic_update_index_in_dim(past, new, self.length[0], axis=1)
 
         offsets = written(self.offsets, jnp.zeros_like(self.length))
-        return self._make(
-            [written(self.keys, key), written(self.values, value), offsets, self.length + 1]
-        )
+        keys, values = written(self.keys, key), written(self.values, value)
+        return type(self)(keys, values, offsets, self.length + 1)
 
     def reorder(self, parents: Int[Array, " rows"]) -> "Cache":
         moves = parents - jnp.arange(len(parents))
