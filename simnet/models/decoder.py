@@ -368,8 +368,9 @@ class LayeredDecoder(Decoder):
         listed += bias[shortlist.words][None, :]
         own = jnp.vecdot(last, vectors[targets]) + bias[targets]
         if prior is not None:
-            listed += self._trust(last)[:, None] * prior[:, shortlist.words][images]
-            own += self._trust(last) * prior[images, targets]
+            trust = self._trust(last)
+            listed += trust[:, None] * prior[:, shortlist.words][images]
+            own += trust * prior[images, targets]
         return shortlist.joined(listed, own, targets)
 
     def _trust(self, last: Float[Array, "rows last"]) -> Float[Array, " rows"]:

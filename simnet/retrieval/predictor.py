@@ -71,7 +71,8 @@ class PhrasePredictor(Guide, Reranker, Evidence, InputSource, Similarity):
         # `start` is never written, so it can stand for a word that the decoder lacks.
         known = (tokenizer.id_of(word) for word in self.vocabulary.words)
         ids = np.array([tokenizer.start if each is None else each for each in known], np.int32)
-        if not (search.guidance and len(self.phrases.users) and (ids != tokenizer.start).any()):
+        has_phrases = len(self.phrases.listed.words) > 0
+        if not (search.guidance and has_phrases and (ids != tokenizer.start).any()):
             return None
         words, bonus = self._hints(self._expected(images, search.neighbours), search.guidance)
         hints = namespace(words).asarray(np.append(ids, np.int32(NO_WORD)))[words], bonus

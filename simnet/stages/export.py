@@ -87,7 +87,8 @@ def run(config: ExportConfig) -> dict[str, Any]:
             file.write(card_text(folder, record, result["after"] or {}, notes, usage))
         return undefined_as_null(result)
     if description["kind"] in (PRETRAINED, CAPTIONER):
-        shared, figures = _shared_decoder(model := read_model(folder), config)
+        model = read_model(folder)
+        shared, figures = _with_data(model, shareable(model), config)
         write_model(replace(shared, encoder=_shared_encoder(model.encoder, folder, out)), out)
         result |= figures
         scores = result["after"] or {}
@@ -111,7 +112,8 @@ def shareable(model: Model) -> Model:
 
 
 def _export_onnx(model: Model, config: ExportConfig, out: Path) -> dict[str, Any]:
-    onnx_folder.check_exportable(shareable(model), out)
+    shared = shareable(model)
+    onnx_folder.check_exportable(shared, out)
     checkpoint = checkpoint_for(
         model, config.extraction.encoder_weights or recorded_weights(model.folder)
     )
@@ -120,14 +122,14 @@ def _export_onnx(model: Model, config: ExportConfig, out: Path) -> dict[str, Any
             f"The encoder {checkpoint.spec.name} can't be exported to ONNX, since it is a Python "
             "function. Use --format simnet."
         )
-    shared, result = _shared_decoder(model, config)
+    shared, result = _with_data(model, shared, config)
     runtime.start(runtime.RuntimeConfig("float32"))
     onnx_folder.write_for_onnx(shared, checkpoint, config.fast, out)
     return result
 
 
-def _shared_decoder(model: Model, config: ExportConfig) -> tuple[Model, dict[str, Any]]:
-    """The model's copy, and what its data shows about it."""
+def _with_data(model: Model, shared: Model, config: ExportConfig) -> tuple[Model, dict[str, Any]]:
+    """The model's copy as its data completes it, and what that data shows about it."""
     if Path(model.shape.decoder).is_absolute():
         raise InputError(
             f"The model needs its base in {model.shape.decoder}, which others don't have. Add "
@@ -140,7 +142,7 @@ def _shared_decoder(model: Model, config: ExportConfig) -> tuple[Model, dict[str
     recipe = with_settings(
         FinetuneConfig(text=model.text), recorded | {"out": config.out.expanduser()}
     )
-    shared, result = shareable(model), dict[str, Any]()
+    result: dict[str, Any] = {}
 
     if training := _training_examples(recipe, model):
         words = [[model.text.tokenize(text) for text in each.captions] for each in training]
