@@ -145,6 +145,7 @@ def our_epochs(model, table):
 
 def captioning(flags, peer, paths):
     ours = {"As it comes": Captioner.load(flags.model)}
+    ours["With --fast"] = Captioner.load(flags.model, fast=True)
     ours |= {"Fine-tuned": Captioner.load(flags.tuned)} if flags.tuned else {}
     most_tokens, equal, start = read_model(Path(flags.model)).tokenizer.max_length, 0, 0
     for each in ours.values():

@@ -303,6 +303,11 @@ class FinetuneConfig(RunConfig):
         if self.init and self.from_scratch:
             raise InputError("--init and --from-scratch are two ways to start. Choose one.")
 
+    @property
+    def comparing_metric(self) -> str:
+        """The score by which two models are compared. Their losses may be over other tokens."""
+        return "CIDEr" if self.selection_metric == VALIDATION_LOSS else self.selection_metric
+
 
 @dataclass(frozen=True)
 class ExportConfig(CommandConfig):

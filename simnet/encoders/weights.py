@@ -111,12 +111,6 @@ class Checkpoint:
         return Encoder(build(), self.fingerprint, precision)
 
 
-def load_encoder(
-    name: str, weights: Path | None = None, precision: Precision = "float32"
-) -> "Encoder":
-    return read_checkpoint(name, weights).load(precision)
-
-
 def read_checkpoint(name: str, path: Path | None = None, recorded: str | None = None) -> Checkpoint:
     """Read a safetensors file, or without one the hub's, which is downloaded once.
 

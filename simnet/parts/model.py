@@ -1,7 +1,8 @@
 """A model: an encoder, a decoder with its tokenizer, and named parts. JAX loads only when used."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -178,10 +179,8 @@ class Model:
         from simnet.models.decoder_kinds import check_registered
         from simnet.models.weights import restore
 
-        try:
+        with building(self.folder):
             check_registered(self.shape)
-        except InputError as error:
-            raise InputError(f"The model in {self.folder} can't be built. {error}") from error
         return restore(self.folder, lambda: self.new_decoder(0, precision), self.weights)
 
     def see(
@@ -210,3 +209,12 @@ def arrays_of(name: str, arrays: Tensors) -> Tensors:
 
 def under(name: str, arrays: Tensors) -> Tensors:
     return {f"{name}.{key}": array for key, array in arrays.items()}
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[None]:
+    """Name the model in the message about a piece that is missing."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"The model in {folder} can't be built. {error}") from error

@@ -28,6 +28,7 @@ from simnet.parts.model import (
     Model,
     RegionShape,
     arrays_of,
+    building,
     under,
 )
 from simnet.parts.rerankers import RegisteredReranker
@@ -165,16 +166,12 @@ def _tokenizer_kind(shape: ModelConfig, folder: Path) -> TokenizerKind:
         return WordTokenizer  # the registry would load JAX
     from simnet.models.decoder_kinds import decoder_kind
 
-    try:
+    with building(folder):
         return decoder_kind(shape.decoder).tokenizer
-    except InputError as error:
-        raise InputError(f"The model in {folder} can't be built. {error}") from error
 
 
 def _read_part(folder: Path, files: ModelFiles, name: str, entry: dict[str, Any]) -> Part:
-    try:
+    with building(folder):
         kind = PARTS[str(entry.get("kind"))]
-    except InputError as error:
-        raise InputError(f"The model in {folder} can't be built. {error}") from error
     with damaged(folder, name):
         return kind(entry["config"], arrays_of(name, files.arrays))

@@ -48,8 +48,9 @@ class Adaptation:
     ) -> None:
         self._config, self._validator, self._folder = config, validator, folder
         self._start = replace(init, search=config.search, is_finished=True)
+        self._metric = config.comparing_metric
         self._before = validator.validate(self._start)
-        name, training = validator.metric, config.training
+        name, training = self._metric, config.training
         say(f"Before adapting: {name} {spell(name, self._before.scores.corpus[name])}")
         say(f"Training with batches of {training.batch_size} at a rate of {training.learning_rate}")
         folder.write_model(replace(self._start, is_finished=False))
@@ -73,7 +74,7 @@ class Adaptation:
         return result | {
             "before": self._before.scores.corpus,
             "after": after.scores.corpus,
-            "difference": asdict(after.scores.compare(self._before.scores)[self._validator.metric]),
+            "difference": asdict(after.scores.compare(self._before.scores)[self._metric]),
             "adapted": is_adapted,
         }
 
@@ -95,6 +96,6 @@ class Adaptation:
             )
 
     def _beats(self, challenger: Validation, holder: Validation, narrowly: bool = False) -> bool:
-        gain = challenger.scores.gain_over(holder.scores, self._validator.metric)
+        gain = challenger.scores.gain_over(holder.scores, self._metric)
         is_reliable = narrowly or len(holder.captions) >= _RELIABLE_IMAGES
         return (gain.value if is_reliable else gain.interval[0]) > 0

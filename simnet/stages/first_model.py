@@ -15,7 +15,7 @@ from data_tools.metrics.registry import REGISTRY as METRICS
 from data_tools.registry import Registry
 from data_tools.text.vocabulary import SPECIAL_WORDS
 from data_tools.text.word_vectors import read_word_vectors
-from simnet.config.commands import VALIDATION_LOSS, FinetuneConfig, PretrainConfig, RunConfig
+from simnet.config.commands import FinetuneConfig, PretrainConfig, RunConfig
 from simnet.config.model import ModelConfig
 from simnet.config.settings import flag, settings_of
 from simnet.encoders.catalog import ENCODERS
@@ -77,8 +77,7 @@ def plugin_code(config: RunConfig) -> str | None:
     if not config.model.is_pretrained:
         more.append((DECODERS, config.model.decoder))
     if isinstance(config, FinetuneConfig):
-        metric = "CIDEr" if config.selection_metric == VALIDATION_LOSS else config.selection_metric
-        used += [(OBJECTIVES, config.objective), (METRICS, metric)]
+        used += [(OBJECTIVES, config.objective), (METRICS, config.comparing_metric)]
         more += [(RERANKERS, name) for name in config.reranker]
     if isinstance(config, PretrainConfig):
         more += [(PRETRAINING_OBJECTIVES, name) for name in config.objective.split("+")]

@@ -48,7 +48,8 @@ def with_best_search(model: Model, validator: Validator, left_open: Collection[s
     of_guides = [name for name in _weights(model) if name in chosen and name not in of_rerankers]
     for each in _multiples(model, of_guides, _OF_A_GUIDE):
         found.append(_best_reranked(each, validator, images, of_rerankers & set(chosen)))
-    model, validation = max(found, key=lambda each: each[1].scores.merit(validator.metric))
+    metric = validator.config.comparing_metric
+    model, validation = max(found, key=lambda each: each[1].scores.merit(metric))
     facts["search"] = {name: getattr(model.search, name) for name in chosen}
     return Tuned(model, validation, facts)
 

@@ -53,12 +53,6 @@ class Validator:
     data: TrainingData
     precision: Precision
 
-    @property
-    def metric(self) -> str:
-        """The score by which two models are compared. Their losses may be over other tokens."""
-        chosen = self.config.selection_metric
-        return "CIDEr" if chosen == VALIDATION_LOSS else chosen
-
     def validate(self, model: Model) -> Validation:
         """With the model's own search."""
         generator, images = CaptionGenerator.of([model], self.precision), self.images_for(model)
@@ -81,7 +75,7 @@ class Validator:
             _warn_if_collapsed(list(found.captions.values()))
             loss = generator.loss([images], table)
             by_loss = self.config.selection_metric == VALIDATION_LOSS
-            merit = -loss if by_loss else found.scores.merit(self.metric)
+            merit = -loss if by_loss else found.scores.merit(self.config.comparing_metric)
             return merit, {"val_loss": loss, **found.metrics}
 
         return validate
@@ -136,7 +130,8 @@ class Validator:
         examples, written = self.data.validation, generator.written(decoded)
         captions = {e.name: own[0] for e, own in zip(examples, written.captions, strict=True)}
         training, unit = self.data.examples[: self.data.training], self.data.text.tokens
-        scores = score_validation(list(captions.values()), examples, training, unit, [self.metric])
+        metrics = [self.config.comparing_metric]
+        scores = score_validation(list(captions.values()), examples, training, unit, metrics)
         return Validation(images, written, captions, scores)
 
 

@@ -27,7 +27,8 @@ from simnet.models.weights import Frozen
 from simnet.runtime import Precision
 
 # Adam's steps have one size whatever a weight's scale, so this factor is that of a learning rate.
-_CONNECTOR_RATE = 0.03
+# Saved weights are multiplied by it too, so another value needs a migration.
+_CONNECTOR_RATE = 0.2
 _MOST_TOKENS_KEPT = 1024  # for more, the backward pass computes each layer again, to save memory
 
 

@@ -19,8 +19,7 @@ from data_tools.features.files import write_features
 from data_tools.io.images import load_image
 from simnet.config.features import FeatureConfig
 from simnet.encoders.features import load_features, load_regions
-from simnet.encoders.weights import load_encoder
-from tests.simnet.encoders.tiny_encoder import save_tiny
+from tests.simnet.encoders.tiny_encoder import load_encoder, save_tiny
 
 
 @pytest.fixture

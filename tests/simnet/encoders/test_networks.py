@@ -19,8 +19,9 @@ from simnet.encoders.layers import Conv
 from simnet.encoders.loading import Encoder
 from simnet.encoders.networks import build_network, checkpoint_tensors
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import Checkpoint, load_encoder
+from simnet.encoders.weights import Checkpoint
 from simnet.encoders.winograd import WinogradConv
+from tests.simnet.encoders.tiny_encoder import load_encoder
 
 ROOT = Path(__file__).parents[3]
 PHOTO = ROOT / "tests/inputs/images/fox.jpg"
@@ -156,7 +157,7 @@ import json, sys
 import jax, numpy as np
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import load_encoder
+from simnet.encoders.weights import read_checkpoint
 from tests.simnet.encoders.tiny_encoder import Tiny, tiny_spec
 
 def recording(self, images, trunk=Tiny.trunk):
@@ -164,7 +165,7 @@ def recording(self, images, trunk=Tiny.trunk):
     return trunk(self, images)
 
 shares, Tiny.trunk, ENCODERS["resnet50"] = [], recording, tiny_spec()
-rows = list(encode_each(load_encoder("resnet50", sys.argv[1]), sys.argv[2:]))
+rows = list(encode_each(read_checkpoint("resnet50", sys.argv[1]).load("float32"), sys.argv[2:]))
 jax.effects_barrier()
 print(json.dumps([np.stack([row.vectors for row in rows]).tolist(), shares]))
 """

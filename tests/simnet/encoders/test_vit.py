@@ -26,9 +26,9 @@ from simnet.encoders.loading import full_batch_size
 from simnet.encoders.streaming import encode_each
 from simnet.encoders.text import TextEncoder
 from simnet.encoders.vit_configs import FIRST_FRAMING, find_encoder, plain_name
-from simnet.encoders.weights import load_encoder, read_checkpoint
+from simnet.encoders.weights import read_checkpoint
 from simnet.stages.extract import uncaptioned
-from tests.simnet.encoders.tiny_encoder import save_tiny_vit
+from tests.simnet.encoders.tiny_encoder import load_encoder, save_tiny_vit
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 8}
 SIZES |= {"image_size": 32, "intermediate_size": 48}

@@ -13,8 +13,8 @@ from safetensors.numpy import save, save_file
 from data_tools.errors import InputError
 from simnet.encoders.networks import build_network
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import load_encoder, read_checkpoint
-from tests.simnet.encoders.tiny_encoder import tiny_tensors
+from simnet.encoders.weights import read_checkpoint
+from tests.simnet.encoders.tiny_encoder import load_encoder, tiny_tensors
 
 ONE = np.ones(1, np.float32)
 

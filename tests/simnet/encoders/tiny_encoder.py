@@ -19,7 +19,7 @@ from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.layers import Conv, Network, as_regions
 from simnet.encoders.vit import ViT
 from simnet.encoders.vit_configs import find_encoder
-from simnet.encoders.weights import Checkpoint
+from simnet.encoders.weights import Checkpoint, read_checkpoint
 
 
 class Tiny(Network):
@@ -105,3 +105,7 @@ def extract_with_halts(photos, weights, out):
 
 if __name__ == "__main__":
     extract_with_halts(*sys.argv[1:])
+
+
+def load_encoder(name, weights=None, precision="float32"):
+    return read_checkpoint(name, weights).load(precision)

@@ -44,6 +44,18 @@ def test_only_what_was_trained_is_saved(tuned, base):
     assert str(base) not in card
 
 
+def test_saved_weights_mean_what_the_format_says(tuned):
+    stored, changes = read_weights(tuned), read_model(tuned).decoder("float32").changes()
+    down, up = (stored[f"tower.adapters.v_{side}"][1] for side in ("down", "up"))
+    expected = {
+        "model.connector.modality_projection.proj": 0.2 * stored["tower.connector_change"],
+        "model.text_model.layers.1.self_attn.v_proj": 2 * down @ up,
+    }
+    for name, change in expected.items():
+        assert change.any()
+        np.testing.assert_allclose(changes[name].T, change, atol=1e-6)
+
+
 def test_a_model_runs_as_it_comes_and_follows_its_prompt(base, colours, simnet, simnet_json):
     picture = pictures(colours)[0]
     usual, asked = (
