@@ -54,6 +54,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 class ViT(Network):
     is_convolutional = False
+    may_merge_tokens = True
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__(spec)
@@ -81,7 +82,8 @@ class ViT(Network):
     def trunk(self, images: Maps) -> Tokens:
         parts = self.vision_model
         tokens = parts["embeddings"](images)
-        encoder = parts["encoder"].merging if self.spec.fast else parts["encoder"]
+        merges = self.spec.fast and self.may_merge_tokens
+        encoder = parts["encoder"].merging if merges else parts["encoder"]
         if self.config.family == "clip":
             return encoder(parts["pre_layrnorm"](tokens))
         return parts["post_layernorm"](encoder(tokens))
@@ -100,6 +102,8 @@ class ViT(Network):
 
 class VisionTower(ViT):
     """A vision-language model's SigLIP. It has no head, and a region is a square of patches."""
+
+    may_merge_tokens = False  # its connector reads every patch
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__(spec)

@@ -7,6 +7,8 @@ import pytest
 from data_tools.features.files import Features, write_features
 from simnet import Captioner, api
 from simnet.config.decoding import Decoding
+from simnet.encoders.onnx.converting import sample_pictures
+from simnet.encoders.weights import read_checkpoint
 from simnet.saved.model_files import read_weights
 from simnet.saved.models import read_model
 from tests.simnet.encoders.test_hub import FIRST, SECOND
@@ -54,6 +56,19 @@ def test_saved_weights_mean_what_the_format_says(tuned):
     for name, change in expected.items():
         assert change.any()
         np.testing.assert_allclose(changes[name].T, change, atol=1e-6)
+
+
+def test_fast_rounds_the_tower_and_merges_no_patches(base, monkeypatch):
+    tower = read_checkpoint(str(base))
+    pixels, grid = sample_pictures(tower.spec.image_size), tower.spec.region_grid
+
+    def regions(fast):
+        return tower.load("float32", fast).run(pixels, 3, grid=grid).regions
+
+    exact = regions(False)
+    assert 0 < np.linalg.norm(regions(True) - exact) < 0.05 * np.linalg.norm(exact)
+    monkeypatch.setattr("simnet.encoders.onnx.encoder.find_spec", lambda name: None)
+    np.testing.assert_array_equal(regions(True), exact)
 
 
 def test_a_model_runs_as_it_comes_and_follows_its_prompt(base, colours, simnet, simnet_json):
