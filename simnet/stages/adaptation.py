@@ -48,9 +48,8 @@ class Adaptation:
     ) -> None:
         self._config, self._validator, self._folder = config, validator, folder
         self._start = replace(init, search=config.search, is_finished=True)
-        self._metric = config.comparing_metric
         self._before = validator.validate(self._start)
-        name, training = self._metric, config.training
+        name, training = config.comparing_metric, config.training
         say(f"Before adapting: {name} {spell(name, self._before.scores.corpus[name])}")
         say(f"Training with batches of {training.batch_size} at a rate of {training.learning_rate}")
         folder.write_model(replace(self._start, is_finished=False))
@@ -71,10 +70,11 @@ class Adaptation:
             self._folder.write_model(model, ADAPTED_FOLDER)
             self._folder.write_model(self._start)
         result = after.metrics if is_adapted else self._before.metrics | {"best_epoch": 0}
+        differences = after.scores.compare(self._before.scores)
         return result | {
             "before": self._before.scores.corpus,
             "after": after.scores.corpus,
-            "difference": asdict(after.scores.compare(self._before.scores)[self._metric]),
+            "difference": asdict(differences[self._config.comparing_metric]),
             "adapted": is_adapted,
         }
 
@@ -96,6 +96,6 @@ class Adaptation:
             )
 
     def _beats(self, challenger: Validation, holder: Validation, narrowly: bool = False) -> bool:
-        gain = challenger.scores.gain_over(holder.scores, self._metric)
+        gain = challenger.scores.gain_over(holder.scores, self._config.comparing_metric)
         is_reliable = narrowly or len(holder.captions) >= _RELIABLE_IMAGES
         return (gain.value if is_reliable else gain.interval[0]) > 0

@@ -157,15 +157,14 @@ import json, sys
 import jax, numpy as np
 from simnet.encoders.catalog import ENCODERS
 from simnet.encoders.streaming import encode_each
-from simnet.encoders.weights import read_checkpoint
-from tests.simnet.encoders.tiny_encoder import Tiny, tiny_spec
+from tests.simnet.encoders.tiny_encoder import Tiny, load_encoder, tiny_spec
 
 def recording(self, images, trunk=Tiny.trunk):
     jax.debug.callback(lambda held: shares.append(len(held)), images)
     return trunk(self, images)
 
 shares, Tiny.trunk, ENCODERS["resnet50"] = [], recording, tiny_spec()
-rows = list(encode_each(read_checkpoint("resnet50", sys.argv[1]).load("float32"), sys.argv[2:]))
+rows = list(encode_each(load_encoder("resnet50", sys.argv[1]), sys.argv[2:]))
 jax.effects_barrier()
 print(json.dumps([np.stack([row.vectors for row in rows]).tolist(), shares]))
 """

@@ -80,6 +80,10 @@ def save_tiny_vit(folder, layers=1):
     return folder
 
 
+def load_encoder(name, weights=None, precision="float32"):
+    return read_checkpoint(name, weights).load(precision)
+
+
 def extract_with_halts(photos, weights, out):
     from data_tools.features import cache as feature_cache
     from simnet.config.features import FeatureConfig
@@ -105,7 +109,3 @@ def extract_with_halts(photos, weights, out):
 
 if __name__ == "__main__":
     extract_with_halts(*sys.argv[1:])
-
-
-def load_encoder(name, weights=None, precision="float32"):
-    return read_checkpoint(name, weights).load(precision)
